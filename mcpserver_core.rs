@@ -7032,7 +7032,7 @@ mod log {
 
     pub fn configure(setup: &Setup) {
         // A host may give us a socket for stderr, which cannot be opened by a path.
-        let is_stderr = |path: &PathBuf| ["/dev/stderr", "/dev/stdout", "/dev/fd/2"].iter().any(|name| path == *name);
+        let is_stderr = |path: &PathBuf| ["/dev/stderr", "/dev/stdout", "/dev/fd/2"].iter().any(|name| path.as_os_str() == *name);
         let (streams, files): (Vec<_>, _) = setup.log_files.iter().cloned().partition(is_stderr);
         TARGETS.with(|targets| drop(targets.set((files, setup.logs_to_stderr || !streams.is_empty()))));
     }

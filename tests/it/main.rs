@@ -2,3 +2,37 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+
+mod arguments;
+mod authors_shell;
+mod cancellation;
+mod cli;
+mod declarations;
+mod dispatch;
+mod endurance;
+mod examples;
+mod functions;
+mod fuzz;
+mod lookup;
+mod output;
+mod patterns;
+mod providers;
+mod reload;
+mod results;
+mod revisions;
+mod schema_suite;
+mod settings;
+mod shutdown;
+mod streams;
+mod tidy;
+mod validation;
+mod wire;
+
+/// A Bash function that waits, for a bounded time, until the test makes a file.
+const AWAIT: &str =
+    r#"await() { local i; for ((i = 0; i < 6000; i++)); do [[ ! -e $1 ]] || return 0; sleep 0.01; done; }"#;
+
+#[track_caller]
+fn assert_holds(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:.3000}");
+}

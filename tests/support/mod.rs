@@ -22,7 +22,7 @@ pub const HELPER: &str = env!("CARGO_BIN_EXE_mcpserver_core");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const SHIM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/shim/mcpserver_core.sh");
 /// How long any wait lasts before it fails the test.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The Bash under test: `MCP_TEST_BASH`, or else the one on `PATH`.
 pub fn bash() -> PathBuf {
@@ -38,7 +38,7 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
 pub fn skip(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "CI may skip nothing: {reason}");
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {test}: {reason}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes()).unwrap();
 }
 
 /// A folder of third-party data beside the checkout, or None after a `skip`.

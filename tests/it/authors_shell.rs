@@ -1,0 +1,135 @@
+//! The shim shares the author's shell, whatever state that is in.
+
+use crate::support::{SHIM, Scratch, Server, bash, call_line};
+use serde_json::json;
+use std::os::unix::fs::PermissionsExt;
+
+#[test]
+fn everything_works_under_hostile_settings() {
+    let builtins = "printf echo read eval exec exit return kill wait trap set shopt local declare export unset \
+        command cd test true : shift break continue disown readonly source . type [";
+    let shadows: String = builtins
+        .split_whitespace()
+        .map(|name| format!("function {name} {{ builtin echo 'shadow {name}' >>\"$HOME/tripped\"; }}\n"))
+        .collect();
+    let settings = [
+        "set -euCx",
+        "set -E; trap 'builtin echo ERR $LINENO $BASH_COMMAND >>tripped' ERR; shopt -s inherit_errexit 2>/dev/null || true",
+        "set -afm +B; shopt -s nullglob nocasematch extglob failglob",
+        "IFS=0123456789_/e PATH=/nonexistent TMOUT=1",
+        "umask 0777",
+        "export LC_ALL=C.UTF-8 2>/dev/null",
+        "exec 3>a 4>a 5>a 6>a 7>a 8>a 9>a 41>a 43>a 200>a",
+        &shadows,
+    ];
+    for setting in settings {
+        let scratch = Scratch::with_names(&["t", "inner", "sleep"]);
+        ["pid", "hook", "handler", "tripped"].iter().for_each(|name| _ = scratch.write(name, ""));
+        let mut command = scratch.script(&format!(
+            r#"tool_t() {{ mcp_args "$1" s && mcp_progress 1 && log INFO x && mcp_json s="$s" && handle_tools_call 1 '{{"name":"inner"}}'; }}
+            tool_inner() {{ builtin return 3; }}
+            tool_sleep() {{ builtin echo >>pid; /bin/sleep 600; }}
+            tool_sleep_cancel() {{ builtin echo >>hook; }}
+            mcp_before_tool_call() {{ builtin true; }}
+            trap 'builtin echo >>handler' EXIT
+            {setting}
+            run_mcp_server"#
+        ));
+        let mut server = Server::start(&mut command);
+        server.ping();
+        if setting.contains("TMOUT") {
+            std::thread::sleep(std::time::Duration::from_millis(1200));
+        }
+        let inner = r#"{"jsonrpc":"2.0","id":1,"result":{"content":[{"type":"text","text":"Error executing inner: "}],"isError":true}}"#;
+        for value in ["é *".to_owned(), "é *".repeat(1000)] {
+            assert_eq!(server.text("t", json!({"s": value})), format!("{{\"s\":\"{value}\"}}\n{inner}"), "{setting}");
+        }
+        server.send(call_line(1, "sleep", json!({})));
+        scratch.await_line("pid");
+        server.cancel(1);
+        server.finish();
+        assert_eq!(
+            ["hook", "handler", "tripped", "a"].map(|name| scratch.read(name)),
+            ["\n", "\n", "", ""],
+            "{setting}"
+        );
+        assert!(setting.contains("-euCx") || server.stderr().is_empty(), "{setting}: {}", server.stderr());
+        scratch.assert_nothing_left();
+    }
+}
+
+#[test]
+fn a_tool_keeps_the_authors_descriptors_and_has_none_that_reach_the_client() {
+    let scratch = Scratch::with_names(&["t"]);
+    let mut server = scratch.serve(
+        r#"exec 9>mine
+        tool_t() {
+            echo kept >&9
+            for ((fd = 3; fd < 255; fd++)); do
+                [[ ! -e /dev/fd/$fd ]] || ((fd == 9 || fd == _mcp_notices || fd == _mcp_questions || fd == _mcp_answers || fd == _mcp_ticket)) ||
+                    [[ ! -p /dev/fd/$fd && ! -S /dev/fd/$fd ]] || [[ /dev/fd/$fd -ef /dev/fd/1 ]] || echo "leaked $fd"
+            done
+        }"#,
+    );
+    assert_eq!((server.text("t", json!({})), scratch.read("mine")), ("".into(), "kept\n".into()));
+}
+
+#[test]
+fn stray_output_of_a_script_that_can_only_be_a_server_goes_to_stderr() {
+    let scratch = Scratch::with_names(&["t"]);
+    let body = "printf starting; trap 'echo bye' EXIT\nmcp_before_tool_call() { echo hook; }\ntool_t() { echo a; echo b >&2; }";
+    for last in [
+        "run_mcp_server",
+        "run_mcp_server \"$@\" # serve\n\n# The end.",
+        "  run_mcp_cli \"$@\";",
+        "true; run_mcp_cli serve",
+    ] {
+        let mut server = Server::start(&mut scratch.script(&format!("{body}\n{last}")));
+        assert_eq!(server.text("t", json!({})), "a\nb", "{last}");
+        server.finish();
+        assert_eq!(server.await_stderr("bye"), "startingbye\n");
+    }
+}
+
+#[test]
+fn any_other_script_keeps_its_stdout() {
+    let scratch = Scratch::with_names(&[]);
+    for (last, arguments) in
+        [("# run_mcp_server", &[][..]), ("run_mcp_cli list", &[]), ("run_mcp_server", &["an argument"])]
+    {
+        let mut server = Server::start(scratch.script(&format!("echo mine\n{last}")).args(arguments));
+        assert_eq!(server.line(), "mine", "{last}");
+    }
+}
+
+#[test]
+fn a_server_in_a_read_only_folder_with_spaces_runs_in_a_stripped_environment() {
+    let scratch = Scratch::with_names(&["t"]);
+    let script = scratch.write(
+        "My Tools (1)/server.sh",
+        r#"here=$(dirname "$0")
+        MCP_TOOLS_LIST_FILE=$here/../tools.json MCP_LOG_FILE=/nonexistent/log
+        source "$here/mcpserver_core.sh"
+        tool_t() { echo "${PWD##*/} $1"; }
+        run_mcp_server"#,
+    );
+    scratch.write("My Tools (1)/mcpserver_core.sh", std::fs::read(SHIM).unwrap());
+    std::os::unix::fs::symlink(crate::support::HELPER, script.with_file_name("mcpserver_core")).unwrap();
+    let (launch, tmpdir) = (scratch.write("launch/keep", ""), scratch.write("it's a tmp/keep", ""));
+    for file in [&script, &launch] {
+        std::fs::set_permissions(file.parent().unwrap(), std::fs::Permissions::from_mode(0o555)).unwrap();
+    }
+    for tmpdir in [None, tmpdir.parent()] {
+        let mut command = scratch.command(bash());
+        command
+            .arg(&script)
+            .current_dir(launch.parent().unwrap())
+            .env_remove("HOME")
+            .env_remove("MCP_CORE_BIN")
+            .env_remove("TMPDIR");
+        let mut server = Server::start(command.envs(tmpdir.map(|path| ("TMPDIR", path))));
+        assert_eq!(server.text("t", json!({"s": "é"})), r#"launch {"s":"é"}"#);
+        server.await_stderr("mcp: cannot write log file /nonexistent/log");
+        server.finish();
+    }
+}

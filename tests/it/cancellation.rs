@@ -1,0 +1,172 @@
+//! Cancelling calls, cancel hooks, and what happens to the processes that a tool starts.
+
+use crate::support::{Scratch, Server, call_line, find_program, is_alive, signal, skip, text, wait_until};
+use crate::{AWAIT, assert_holds};
+use serde_json::json;
+
+/// Starts call 0 of `t`, and waits until it has written a pid to the file `pid`.
+fn start(body: &str) -> (Scratch, Server, i32) {
+    let scratch = Scratch::with_names(&["t", "inner", "quick"]);
+    let mut server = scratch.serve(&format!("{AWAIT}\ntool_quick() {{ echo quick; }}\n{body}"));
+    server.send(call_line(0, "t", json!({"a": 1})));
+    let pid = scratch.await_line("pid").parse().unwrap();
+    (scratch, server, pid)
+}
+
+/// Cancels call 0. By the time the next call is answered, nothing of it may be left.
+#[track_caller]
+fn cancel(scratch: &Scratch, server: &mut Server, pid: i32) -> String {
+    server.cancel(0);
+    assert_eq!(server.text("quick", json!({})), "quick");
+    assert!(!is_alive(pid));
+    assert_eq!(scratch.temporary_files(), [""; 0]);
+    server.finish();
+    scratch.assert_nothing_left();
+    scratch.read("log")
+}
+
+const SLEEPER: &str = "sh -c 'echo $$ >pid; exec sleep 600'";
+
+#[test]
+fn running_and_queued_calls_are_cancelled_and_never_answered() {
+    let (scratch, mut server, pid) = start(&format!("tool_t() {{ {SLEEPER}; }}; tool_inner() {{ : >made; }}"));
+    server.send(call_line(1, "inner", json!({})));
+    server.send(call_line(2, "quick", json!({})));
+    server.cancel(1);
+    server.cancel(0);
+    assert_eq!(server.receive()["id"], 2);
+    let log = cancel(&scratch, &mut server, pid);
+    assert!(!scratch.has("made") && !log.contains("WARN"));
+    assert_holds(&log, "[INFO] Cancelling in-flight tools/call 0 (t)");
+    assert_holds(&log, "[INFO] Cancelled tools/call 0 (t)");
+}
+
+#[test]
+fn only_a_proper_cancellation_of_that_id_counts() {
+    let (scratch, mut server, _) = start("tool_t() { echo $$ >pid; await go; echo done; }");
+    server.cancel("0");
+    server.send(r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":7}"#);
+    server.send(r#"{"jsonrpc":"2.0","id":5,"method":"notifications/cancelled","params":{"requestId":0}}"#);
+    server.send(r#"{"method":"notifications/cancelled","params":{"requestId":0}}"#);
+    wait_until("all are read", || scratch.read("log").matches("Received:").count() == 5);
+    scratch.write("go", "");
+    assert_eq!(text(&server.receive()), "done");
+}
+
+#[test]
+fn the_cancel_hook_runs_first_and_then_the_tools_exit_trap() {
+    let (scratch, mut server, pid) = start(&format!(
+        r#"tool_t() {{ trap 'echo trap >>order' EXIT; echo note >"$MCP_CALL_TMPDIR/n"; {SLEEPER}; }}
+        tool_t_cancel() {{
+            false; cat; echo noise; echo noise >&2
+            kill -0 "$(<pid)" && echo "$1 $(<"$MCP_CALL_TMPDIR/n")" >>order
+            sleep 600 &
+            return 7
+        }}"#
+    ));
+    let log = cancel(&scratch, &mut server, pid);
+    assert_eq!((scratch.read("order"), server.stderr()), ("{\"a\":1} note\ntrap\n".into(), "".into()));
+    assert_holds(&log, "[WARN] Cancel hook tool_t_cancel for t exited with status 7");
+}
+
+#[test]
+fn a_wedged_hook_and_a_deaf_child_are_each_killed_after_their_grace() {
+    let (scratch, mut server, pid) =
+        start(&format!("tool_t() {{ (trap '' TERM; {SLEEPER}) & wait; }}; tool_t_cancel() {{ sleep 600; }}"));
+    let log = cancel(&scratch, &mut server, pid);
+    assert_holds(&log, "[WARN] Cancel hook tool_t_cancel for t did not finish within 2s; killed");
+    assert_holds(&log, "[WARN] Tool t ignored SIGTERM; process group killed");
+}
+
+#[test]
+fn cancelling_reaches_every_process_of_the_call_without_needing_kill() {
+    let bodies = [
+        format!("tool_t() {{ set -m; {SLEEPER} & wait; }}"),
+        format!("tool_t() {{ set -m; (set -m; {SLEEPER} & wait) & wait; }}"),
+        format!("mcp_before_tool_call() {{ [[ $1 != t ]] || {SLEEPER}; }}; tool_t() {{ :; }}"),
+        format!("mcp_before_tool_call() {{ :; }}; tool_t() {{ {SLEEPER} & wait; }}"),
+        "tool_t() { sh -c 'echo $$ >pid; kill -STOP 0'; }".into(),
+    ];
+    for body in bodies {
+        let (scratch, mut server, pid) = start(&body);
+        assert!(!cancel(&scratch, &mut server, pid).contains("WARN"), "{body}");
+    }
+}
+
+#[test]
+fn an_inner_call_ends_in_its_own_order_before_the_outer_one() {
+    for deafness in ["", "trap '' TERM;"] {
+        let (scratch, mut server, pid) = start(&format!(
+            r#"tool_t() {{ handle_tools_call 1 '{{"name":"inner"}}'; }}
+            tool_inner() {{ {deafness} {SLEEPER}; }}
+            tool_inner_cancel() {{ kill -0 "$(<pid)" && echo hook >hook; }}"#
+        ));
+        cancel(&scratch, &mut server, pid);
+        assert_eq!(scratch.read("hook"), "hook\n");
+    }
+}
+
+#[test]
+fn what_a_tool_leaves_in_its_group_is_gone_before_the_reply() {
+    let closing = "for ((fd = 0; fd < 256; fd++)); do eval \"exec $fd>&-\"; done";
+    for leftover in [
+        format!("{SLEEPER} &"),
+        format!("({SLEEPER} &)"),
+        format!("({closing}; {SLEEPER} &)"),
+        format!("(trap '' TERM; {SLEEPER}) &"),
+    ] {
+        let (_scratch, mut server, pid) =
+            start(&format!("tool_t() {{ {leftover}\nwhile [[ ! -s pid ]]; do :; done; echo ok; }}"));
+        assert_eq!(text(&server.receive()), "ok");
+        assert!(!is_alive(pid), "{leftover}");
+    }
+}
+
+#[test]
+fn a_process_substitution_gets_time_to_flush() {
+    let scratch = Scratch::with_names(&["t"]);
+    let mut server = scratch.serve("tool_t() { echo through > >(tee copy); }");
+    assert_eq!((server.text("t", json!({})), scratch.read("copy")), ("through".into(), "through\n".into()));
+}
+
+#[test]
+fn a_detached_process_outlives_its_call_but_cannot_write_into_a_later_one() {
+    if find_program("setsid").is_none() {
+        return skip("needs setsid");
+    }
+    let (scratch, mut server, pid) = start(
+        r#"tool_t() { setsid sh -c 'echo $$ >pid; until [ -e go ]; do sleep 0.01; done; seq 100000; echo >wrote; exec sleep 600' & await pid; }
+        tool_inner() { : >go; await wrote; echo mine; }"#,
+    );
+    assert_eq!(text(&server.receive()), "");
+    assert_eq!(server.text("inner", json!({})), "mine");
+    server.finish();
+    assert!(is_alive(pid));
+    signal(pid, libc::SIGKILL);
+    scratch.assert_nothing_left();
+}
+
+#[test]
+fn the_server_outlives_any_of_its_lanes_and_workers() {
+    let scratch = Scratch::with_names(&["t", "helper"]);
+    let mut server = scratch.serve(r#"tool_t() { printf %s "$1"; }; tool_helper() { echo "$_mcp_pid"; }"#);
+    let helper: i32 = server.text("helper", json!({})).parse().unwrap();
+    for round in 0..20 {
+        // A stopped worker leaves its job unread, for the next one to find.
+        let others: Vec<_> =
+            scratch.processes().into_iter().filter(|pid| ![helper, server.pid].contains(pid)).collect();
+        others.iter().for_each(|pid| signal(*pid, libc::SIGSTOP));
+        server.send(call_line(round, "t", json!({"stale": round})));
+        others.iter().enumerate().for_each(|(index, pid)| {
+            signal(*pid, if (round >> index) & 1 == 0 { libc::SIGKILL } else { libc::SIGCONT })
+        });
+        assert_eq!(server.receive()["id"], round);
+        let mut replies = (0..5).map(|_| server.call("t", json!({"fresh": round})));
+        assert_eq!(
+            text(&replies.find(|reply| reply["result"]["isError"] == false).unwrap()),
+            format!("{{\"fresh\":{round}}}")
+        );
+    }
+    server.finish();
+    scratch.assert_nothing_left();
+}

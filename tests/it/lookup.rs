@@ -1,0 +1,133 @@
+//! Finding the helper, building it at first start, and refusing a wrong one.
+
+use crate::assert_holds;
+use crate::support::{HELPER, Ran, SHIM, Scratch, Server, bash, find_program, signal};
+use std::process::Command;
+
+const CALLED: (i32, &str) = (0, "hello\n");
+
+/// A server beside its own copy of the shim. Its `PATH` has only `bin` and the tools of a build.
+fn vendored() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("plugin/mcpserver_core.sh", std::fs::read(SHIM).unwrap());
+    scratch.write(
+        "server.sh",
+        "source plugin/mcpserver_core.sh\nmcp_tool t T; tool_t() { echo hello; }\nrun_mcp_cli call t",
+    );
+    std::fs::create_dir(scratch.path.join("bin")).unwrap();
+    scratch
+}
+
+fn command(scratch: &Scratch) -> Command {
+    let mut command = scratch.command(bash());
+    command.arg("server.sh").env_remove("MCP_CORE_BIN").env("PATH", scratch.path.join("bin"));
+    command
+}
+
+fn start(scratch: &Scratch) -> Ran {
+    scratch.run(&mut command(scratch), "")
+}
+
+/// A helper that notes its name in the file `used`.
+fn wrapper(name: &str) -> String {
+    format!("#!/bin/sh\necho {name} >used\nexec '{HELPER}' \"$@\"\n")
+}
+
+#[test]
+fn the_first_helper_in_the_documented_order_is_used() {
+    let scratch = vendored();
+    let platform =
+        format!("plugin/mcpserver_core-{}-{}", std::env::consts::OS.replace("macos", "darwin"), std::env::consts::ARCH);
+    for name in ["bin/mcpserver_core", "plugin/mcpserver_core", &platform, "chosen"] {
+        scratch.write_executable(name, wrapper(name));
+        let ran = scratch.run(command(&scratch).env("MCP_CORE_BIN", if name == "chosen" { name } else { "" }), "");
+        assert_eq!((ran.outcome(), scratch.await_line("used")), (CALLED, name.into()));
+    }
+}
+
+#[test]
+fn a_linked_shim_looks_beside_its_target() {
+    let scratch = vendored();
+    std::fs::rename(scratch.path.join("plugin"), scratch.path.join("real")).unwrap();
+    scratch.write_executable("real/mcpserver_core", wrapper("real"));
+    scratch.write("plugin/keep", "");
+    std::os::unix::fs::symlink("../real/mcpserver_core.sh", scratch.path.join("plugin/mcpserver_core.sh")).unwrap();
+    assert_eq!(start(&scratch).outcome(), CALLED);
+}
+
+#[test]
+fn a_missing_or_wrong_helper_ends_the_server_at_once_with_the_fix() {
+    let refused = |scratch: &Scratch, fix: &str| {
+        let ran = start(scratch);
+        assert_eq!(ran.outcome(), (127, ""), "{}", ran.stderr);
+        assert_holds(&ran.stderr, fix);
+        scratch.assert_nothing_left();
+    };
+    let scratch = vendored();
+    refused(&scratch, "put mcpserver_core.rs there and install Rust");
+    scratch.write("plugin/mcpserver_core", wrapper("unpacked"));
+    refused(&scratch, "plugin/mcpserver_core; run chmod +x on it");
+    scratch.write_executable("plugin/mcpserver_core", b"\xcf\xfa\xed\xfe\0\0\0\0\x7fELF");
+    refused(&scratch, "did not start. Replace it with version");
+    scratch.write_executable("plugin/mcpserver_core", "#!/bin/sh\nprintf '9.9.9\\000touch pwned\\000'");
+    refused(&scratch, "did not start");
+    scratch.write_executable("plugin/mcpserver_core", wrapper("right"));
+    scratch.write(
+        "plugin/mcpserver_core.sh",
+        scratch.read("plugin/mcpserver_core.sh").replace("_mcp_version=", "_mcp_version=9"),
+    );
+    refused(&scratch, "but the shim is version 9");
+    assert!(!scratch.has("pwned"));
+}
+
+#[test]
+fn with_no_helper_the_functions_give_no_verdict() {
+    let scratch = Scratch::new();
+    for call in [
+        "validate_tool_arguments t {}",
+        "process_request {}",
+        "create_response 1 {}",
+        "read_json_file x",
+        "mcp_json a=1",
+    ] {
+        assert_eq!(
+            scratch.run(scratch.script(call).env("MCP_CORE_BIN", "/nonexistent"), "").outcome(),
+            (127, ""),
+            "{call}"
+        );
+    }
+}
+
+/// Cargo itself is a stand-in here, so that the cache's rules can be tested quickly.
+/// The `clients` target makes a real first-start build.
+#[test]
+fn a_build_is_cached_shared_redone_after_an_edit_and_survives_an_impatient_host() {
+    let scratch = vendored();
+    let source = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/mcpserver_core.rs")).unwrap();
+    scratch.write("plugin/mcpserver_core.rs", &source);
+    let cargo = format!(
+        "#!{}\n{}\npwd >>~/builds; cat; await ~/go; echo Compiling\nmkdir -p target/release; cp '{HELPER}' target/release/",
+        bash().display(),
+        crate::AWAIT
+    );
+    scratch.write_executable("bin/cargo", cargo);
+    std::os::unix::fs::symlink(find_program("sleep").unwrap(), scratch.path.join("bin/sleep")).unwrap();
+
+    let impatient = Server::start(&mut command(&scratch));
+    let build = scratch.await_line("builds");
+    signal(-impatient.pid, libc::SIGKILL);
+    drop(impatient);
+    scratch.write("go", "");
+    scratch.assert_nothing_left();
+    let ran = start(&scratch);
+    assert_eq!((ran.outcome(), &*ran.stderr), (CALLED, ""));
+    assert!(build.starts_with(&format!("{}/.cache/mcpserver_core/", scratch.path.display())));
+    let mode = std::os::unix::fs::MetadataExt::mode(&scratch.path.join(".cache/mcpserver_core").metadata().unwrap());
+    assert_eq!((mode & 0o777, scratch.read("builds").lines().count()), (0o700, 1));
+
+    for (text, age, builds) in [(source.clone(), 100, 1), (source + "// edited\n", 200, 2)] {
+        let file = std::fs::File::options().write(true).open(scratch.write("plugin/mcpserver_core.rs", text)).unwrap();
+        file.set_modified(std::time::SystemTime::now() - std::time::Duration::from_secs(age)).unwrap();
+        assert_eq!((start(&scratch).outcome(), scratch.read("builds").lines().count()), (CALLED, builds));
+    }
+}

@@ -1,0 +1,54 @@
+//! The repository's own rules.
+
+use crate::support::ROOT;
+
+fn read(name: &str) -> String {
+    std::fs::read_to_string(format!("{ROOT}/{name}")).unwrap()
+}
+
+#[test]
+fn the_versions_agree() {
+    let version = env!("CARGO_PKG_VERSION");
+    assert!(read("mcpserver_core.rs").contains(&format!("const VERSION: &str = \"{version}\";")));
+    assert!(read("shim/mcpserver_core.sh").contains(&format!("\n_mcp_version={version}\n")));
+}
+
+#[test]
+fn a_first_start_builds_with_the_tested_manifest_and_versions() {
+    let (source, manifest) = (read("mcpserver_core.rs"), read("Cargo.toml"));
+    for line in source.lines().filter_map(|line| line.strip_prefix("//manifest ")).filter(|line| *line != "[workspace]")
+    {
+        assert!(manifest.lines().any(|known| known == line), "Cargo.toml lacks {line}");
+    }
+    let lock = read("Cargo.lock");
+    let locked = lock.split("[[package]]").filter_map(|package| {
+        let field = |key: &str| package.lines().find_map(|line| line.strip_prefix(key)?.split('"').nth(1));
+        Some(format!(
+            "//locked {} {} {}",
+            field("name").filter(|name| *name != "regress")?,
+            field("version")?,
+            field("checksum")?
+        ))
+    });
+    assert_eq!(
+        source.lines().filter(|line| line.starts_with("//locked")).collect::<Vec<_>>(),
+        locked.collect::<Vec<_>>()
+    );
+}
+
+#[test]
+fn only_sys_is_unsafe_and_each_module_uses_only_those_below_it() {
+    let source = read("mcpserver_core.rs");
+    let (mut above, pieces): (Vec<&str>, Vec<_>) = (Vec::new(), source.split("\nmod ").collect());
+    for (before, module) in pieces.iter().zip(&pieces[1..]) {
+        let name = module.split(' ').next().unwrap();
+        assert_eq!(before.ends_with("#[forbid(unsafe_code)]"), name != "sys", "{name}");
+        assert!(pieces[0].contains(&format!("`{name}`")), "the header does not list {name}");
+        for used in module.split("super::").skip(1) {
+            let list = used.strip_prefix('{').map_or(used.split([';', ':', '(']).next(), |list| list.split(';').next());
+            let mut used = list.unwrap().split(',').filter_map(|path| path.trim().split([':', '}']).next());
+            assert_eq!(used.find(|used| above.contains(used)), None, "{name} reaches upwards");
+        }
+        above.push(name);
+    }
+}
