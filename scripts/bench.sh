@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Builds the helper and its peers under target/, then runs the benchmark.
+# Needs Linux, jq and what install-clients.sh needs. For options: --help.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+"$root/scripts/install-clients.sh" node python >&2
+cargo build --locked --release --manifest-path "$root/scripts/bench/Cargo.toml" \
+    --target-dir "$root/target/clients/cargo" --package bench --package rmcp-peer
+if [[ -z ${MCP_CORE_BIN:-} ]]; then
+    cargo build --locked --release --manifest-path "$root/Cargo.toml" --target-dir "$root/target"
+    export MCP_CORE_BIN=$root/target/release/mcpserver_core
+fi
+
+exec "$root/target/clients/cargo/release/bench" "$@"

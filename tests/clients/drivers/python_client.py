@@ -1,0 +1,85 @@
+"""Works the official Python client for the tests. `../driver.rs` describes the exchange."""
+
+import json
+import sys
+from contextlib import AsyncExitStack
+from typing import Any
+
+import anyio
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.subscriptions import Subscription
+from pydantic import BaseModel
+
+
+class Driver:
+    def __init__(self, setup: dict[str, Any]) -> None:
+        self.modern = setup.pop("modern")
+        self.client = Client(
+            StdioServerParameters(**setup),
+            mode="auto" if self.modern else "legacy",
+            message_handler=self.on_message,
+        )
+        self.running_call: anyio.CancelScope | None = None
+
+    async def run(self) -> None:
+        async with self.client, AsyncExitStack() as stack, anyio.create_task_group() as tasks:
+            if self.modern:
+                listen = self.client.listen(tools_list_changed=True)
+                tasks.start_soon(report_changes, await stack.enter_async_context(listen))
+            report("connected", self.client.protocol_version)
+
+            async for line in anyio.wrap_file(sys.stdin):
+                match json.loads(line):
+                    case ["list", _]:
+                        listed = await self.client.list_tools()
+                        report("tools", as_json(listed)["tools"])
+                    case ["call", params]:
+                        tasks.start_soon(self.call, params)
+                    case ["cancel", _] if self.running_call:
+                        self.running_call.cancel()
+                    case _:
+                        raise ValueError(f"unknown order: {line}")
+            tasks.cancel_scope.cancel()
+        report("closed")
+
+    async def call(self, params: dict[str, Any]) -> None:
+        with anyio.CancelScope() as scope:
+            self.running_call = scope
+            try:
+                result = await self.client.call_tool(**params, progress_callback=report_progress)
+                report("result", as_json(result))
+            except MCPError as error:
+                report("refused", error.code)
+        self.running_call = None
+        if scope.cancelled_caught:
+            report("cancelled")
+
+    async def on_message(self, message: types.ServerNotification | Exception) -> None:
+        match message:
+            case types.ToolListChangedNotification() if not self.modern:
+                report("changed")
+            # The client would drop late progress in silence.
+            case types.ProgressNotification() if not self.running_call:
+                report("fault", f"progress with no call running: {message}")
+            case Exception():
+                report("fault", str(message))
+
+
+async def report_changes(subscription: Subscription) -> None:
+    async for _ in subscription:
+        report("changed")
+
+
+async def report_progress(progress: float, total: float | None, message: str | None) -> None:
+    report("progress", {"progress": progress, "total": total, "message": message})
+
+
+def report(event: str, detail: object = None) -> None:
+    print(json.dumps([event, detail]), flush=True)
+
+
+def as_json(model: BaseModel) -> dict[str, Any]:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+anyio.run(Driver(json.loads(sys.argv[1])).run)
