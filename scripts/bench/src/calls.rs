@@ -9,27 +9,12 @@ pub const GREETING: &str = "hello";
 
 /// The parameters of a typical real tool: name, type, further keywords, and a value to send.
 pub const NINE: [(&str, &str, &str, &str); 9] = [
-    (
-        "author",
-        "string",
-        r#"{"minLength":1}"#,
-        r#""Ada Lovelace""#,
-    ),
-    (
-        "branch",
-        "string",
-        r#"{"pattern":"^[A-Za-z0-9._/-]+$"}"#,
-        r#""main""#,
-    ),
+    ("author", "string", r#"{"minLength":1}"#, r#""Ada Lovelace""#),
+    ("branch", "string", r#"{"pattern":"^[A-Za-z0-9._/-]+$"}"#, r#""main""#),
     ("closed", "boolean", "{}", "false"),
     ("glob", "string", r#"{"maxLength":200}"#, r#""src/*.rs""#),
     ("limit", "integer", r#"{"minimum":1,"maximum":100}"#, "20"),
-    (
-        "mode",
-        "string",
-        r#"{"enum":["oneline","short","full"]}"#,
-        r#""oneline""#,
-    ),
+    ("mode", "string", r#"{"enum":["oneline","short","full"]}"#, r#""oneline""#),
     ("page", "integer", r#"{"minimum":1}"#, "2"),
     ("query", "string", "{}", r#""fix the parser""#),
     ("verbose", "boolean", "{}", "true"),
@@ -46,20 +31,12 @@ pub fn ignore_nine(tool: &'static str) -> Exchange {
 
 /// Nine arguments, to a tool that prints them.
 pub fn print_nine(tool: &'static str) -> Exchange {
-    call(
-        tool,
-        nine_arguments(),
-        "Ada Lovelace|main|false|src/*.rs|20|oneline|2|fix the parser|true",
-    )
+    call(tool, nine_arguments(), "Ada Lovelace|main|false|src/*.rs|20|oneline|2|fix the parser|true")
 }
 
 /// A tool that wraps its argument in a JSON object.
 pub fn wrap(tool: &'static str) -> Exchange {
-    call(
-        tool,
-        json!({"name": "world"}),
-        r#"{"name":"world","count":3}"#,
-    )
+    call(tool, json!({"name": "world"}), r#"{"name":"world","count":3}"#)
 }
 
 pub fn nap() -> Exchange {
@@ -81,9 +58,7 @@ pub fn bulk_length(bytes: usize) -> String {
 
 pub fn unique_items(count: usize) -> Exchange {
     // A prime stride shuffles the ids, so that sorted input flatters no algorithm.
-    let items: Vec<_> = (0..count)
-        .map(|n| json!({"id": n * 7919 % count, "tag": "item"}))
-        .collect();
+    let items: Vec<_> = (0..count).map(|n| json!({"id": n * 7919 % count, "tag": "item"})).collect();
     call("import", json!({"items": items}), GREETING)
 }
 
@@ -93,13 +68,7 @@ pub fn bulk_arguments(bytes: usize) -> Value {
 
 /// Text like a log's, with the quotes, tabs, newlines and accents that JSON has to look at.
 pub fn prose(bytes: usize) -> String {
-    let line = |n: usize| {
-        format!(
-            "{n}\tGET \"/café/{}\" answered in {} ms, from the cache\n",
-            n * 7919,
-            n % 97
-        )
-    };
+    let line = |n: usize| format!("{n}\tGET \"/café/{}\" answered in {} ms, from the cache\n", n * 7919, n % 97);
     let mut text = String::new();
     for n in 0.. {
         if text.len() >= bytes {
@@ -111,17 +80,11 @@ pub fn prose(bytes: usize) -> String {
 }
 
 fn nine_arguments() -> Value {
-    NINE.iter()
-        .map(|(name, .., value)| (*name, parse(value)))
-        .collect()
+    NINE.iter().map(|(name, .., value)| (*name, parse(value))).collect()
 }
 
 fn call(tool: &'static str, arguments: Value, text: &str) -> Exchange {
-    Exchange::Call {
-        tool,
-        arguments,
-        text: text.into(),
-    }
+    Exchange::Call { tool, arguments, text: text.into() }
 }
 
 pub fn parse(json: &str) -> Value {

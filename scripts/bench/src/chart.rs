@@ -9,10 +9,7 @@ const BARS_LEFT: f64 = 150.0;
 const LONGEST_BAR: f64 = 400.0;
 
 pub fn svg(title: &str, rows: &[Row]) -> String {
-    let mut bars: Vec<_> = rows
-        .iter()
-        .filter_map(|row| Some((&row.label, row.percentile(50)?)))
-        .collect();
+    let mut bars: Vec<_> = rows.iter().filter_map(|row| Some((&row.label, row.percentile(50)?))).collect();
     bars.sort_by(|a, b| a.1.total_cmp(&b.1));
     let slowest = bars.last().map_or(1.0, |bar| bar.1);
     let height = (bars.len() + 2) * ROW_HEIGHT;

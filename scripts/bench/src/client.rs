@@ -18,14 +18,8 @@ pub enum Era {
 #[derive(Clone)]
 pub enum Exchange {
     Ping,
-    List {
-        tools: usize,
-    },
-    Call {
-        tool: &'static str,
-        arguments: Value,
-        text: String,
-    },
+    List { tools: usize },
+    Call { tool: &'static str, arguments: Value, text: String },
 }
 
 impl Exchange {
@@ -33,9 +27,7 @@ impl Exchange {
         match self {
             Self::Ping => ("ping", json!({})),
             Self::List { .. } => ("tools/list", json!({})),
-            Self::Call {
-                tool, arguments, ..
-            } => ("tools/call", json!({"name": tool, "arguments": arguments})),
+            Self::Call { tool, arguments, .. } => ("tools/call", json!({"name": tool, "arguments": arguments})),
         }
     }
 
@@ -63,11 +55,7 @@ pub struct Client {
 
 impl Client {
     pub fn connect(launch: &Launch, era: Era) -> Result<Self> {
-        let mut client = Self {
-            server: Process::start(launch)?,
-            era,
-            last_id: 0,
-        };
+        let mut client = Self { server: Process::start(launch)?, era, last_id: 0 };
         let (id, opening) = match era {
             Era::Modern => client.request("server/discover", json!({})),
             Era::Legacy => {
@@ -95,9 +83,7 @@ impl Client {
 
         let start = Instant::now();
         self.server.send(&lines)?;
-        let replies: Result<Vec<_>> = (0..copies)
-            .map(|_| self.server.read_through(b'\n'))
-            .collect();
+        let replies: Result<Vec<_>> = (0..copies).map(|_| self.server.read_through(b'\n')).collect();
         let elapsed = start.elapsed();
 
         for reply in replies? {

@@ -30,10 +30,7 @@ impl Peer {
     }
 
     fn new(name: &str, argv: &[&str]) -> Self {
-        Self {
-            name: name.into(),
-            argv: argv.iter().map(ToString::to_string).collect(),
-        }
+        Self { name: name.into(), argv: argv.iter().map(ToString::to_string).collect() }
     }
 }
 
@@ -54,29 +51,16 @@ impl Lab {
             helper: std::path::absolute(helper)?.display().to_string(),
             sdk_peers: [
                 Peer::new(RMCP, &[&installed("cargo/release/rmcp-peer")]),
-                Peer::new(
-                    TYPESCRIPT,
-                    &[
-                        "node",
-                        "--preserve-symlinks-main",
-                        &installed("typescript-peer.mjs"),
-                    ],
-                ),
+                Peer::new(TYPESCRIPT, &["node", "--preserve-symlinks-main", &installed("typescript-peer.mjs")]),
                 Peer::new(
                     PYTHON,
-                    &[
-                        &installed("venv/bin/python"),
-                        &format!("{root}/scripts/bench/peers/python_peer.py"),
-                    ],
+                    &[&installed("venv/bin/python"), &format!("{root}/scripts/bench/peers/python_peer.py")],
                 ),
             ],
             further_peers,
         };
         fs::create_dir(&lab.scratch)?;
-        site::write_all(
-            &lab.scratch,
-            &Path::new(root).join("shim/mcpserver_core.sh"),
-        )?;
+        site::write_all(&lab.scratch, &Path::new(root).join("shim/mcpserver_core.sh"))?;
         thread::sleep(FILES_AGE);
         Ok(lab)
     }
@@ -98,20 +82,10 @@ impl Lab {
 
     /// Ours and every peer, each on the same trial.
     pub fn everyone(&self, site: Site, trial: impl Fn(&Launch) -> Result<Trial>) -> Vec<Contender> {
-        let mut contenders = vec![Contender {
-            label: OURS.into(),
-            trial: trial(&self.ours(site)),
-        }];
+        let mut contenders = vec![Contender { label: OURS.into(), trial: trial(&self.ours(site)) }];
         for peer in self.sdk_peers.iter().chain(&self.further_peers) {
-            let launch = Launch {
-                argv: peer.argv.clone(),
-                folder: site.folder(&self.scratch),
-                settings: Vec::new(),
-            };
-            contenders.push(Contender {
-                label: peer.name.clone(),
-                trial: trial(&launch),
-            });
+            let launch = Launch { argv: peer.argv.clone(), folder: site.folder(&self.scratch), settings: Vec::new() };
+            contenders.push(Contender { label: peer.name.clone(), trial: trial(&launch) });
         }
         contenders
     }

@@ -97,13 +97,10 @@ impl Options {
         while let Some(arg) = args.next() {
             match arg.as_str() {
                 "--quick" => options.quick = true,
-                "--chart" => {
-                    options.chart = Some(args.next().ok_or("--chart needs a file")?.into())
-                }
+                "--chart" => options.chart = Some(args.next().ok_or("--chart needs a file")?.into()),
                 "--peer" => {
                     let peer = args.next().unwrap_or_default();
-                    let (name, command) =
-                        peer.split_once('=').ok_or("--peer needs NAME=COMMAND")?;
+                    let (name, command) = peer.split_once('=').ok_or("--peer needs NAME=COMMAND")?;
                     options.peers.push(Peer::from_command_line(name, command));
                 }
                 name => {

@@ -38,11 +38,7 @@ impl Row {
 }
 
 pub fn interleave(mut contenders: Vec<Contender>, plan: Plan, quick: bool) -> Vec<Row> {
-    let rounds = if quick {
-        plan.rounds.div_ceil(5)
-    } else {
-        plan.rounds
-    };
+    let rounds = if quick { plan.rounds.div_ceil(5) } else { plan.rounds };
     let warm_up = plan.rounds.div_ceil(10);
     let mut kept = vec![Vec::new(); contenders.len()];
     for round in 0..warm_up + rounds {
@@ -58,16 +54,10 @@ pub fn interleave(mut contenders: Vec<Contender>, plan: Plan, quick: bool) -> Ve
             }
         }
     }
-    let rows = contenders
-        .into_iter()
-        .zip(kept)
-        .map(|(contender, mut samples)| {
-            samples.sort_by(f64::total_cmp);
-            Row {
-                label: contender.label,
-                samples: contender.trial.map(|_| samples),
-            }
-        });
+    let rows = contenders.into_iter().zip(kept).map(|(contender, mut samples)| {
+        samples.sort_by(f64::total_cmp);
+        Row { label: contender.label, samples: contender.trial.map(|_| samples) }
+    });
     rows.collect()
 }
 

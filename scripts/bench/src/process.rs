@@ -41,15 +41,12 @@ impl Process {
             .stdout(Stdio::piped());
         // SAFETY: the closure only calls setsid(2), which is async-signal-safe.
         unsafe { command.pre_exec(|| checked(libc::setsid()).map(drop)) };
-        let mut child = command
-            .spawn()
-            .map_err(|err| format!("cannot start {}: {err}", launch.argv[0]))?;
+        let mut child = command.spawn().map_err(|err| format!("cannot start {}: {err}", launch.argv[0]))?;
 
         let stdin = child.stdin.as_ref().expect("stdin is piped");
         // SAFETY: the descriptor is open, and F_SETFL takes no pointer.
         checked(unsafe { libc::fcntl(stdin.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) })?;
-        let stdout =
-            BufReader::with_capacity(1 << 16, child.stdout.take().expect("stdout is piped"));
+        let stdout = BufReader::with_capacity(1 << 16, child.stdout.take().expect("stdout is piped"));
         Ok(Self { child, stdout })
     }
 
@@ -111,11 +108,7 @@ pub fn poll_until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> Result
 }
 
 fn wait_for(stream: &impl AsRawFd, events: libc::c_short) -> Result<()> {
-    let mut entry = libc::pollfd {
-        fd: stream.as_raw_fd(),
-        events,
-        revents: 0,
-    };
+    let mut entry = libc::pollfd { fd: stream.as_raw_fd(), events, revents: 0 };
     // SAFETY: the pointer is to one live entry, which poll(2) does not keep.
     match checked(unsafe { libc::poll(&raw mut entry, 1, PATIENCE.as_millis() as libc::c_int) })? {
         0 => Err(format!("it was silent for {PATIENCE:?}").into()),

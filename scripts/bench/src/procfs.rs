@@ -10,8 +10,7 @@ pub fn tree_pss_kib(pid: u32) -> Result<u64> {
     let mut words = rollup.split_whitespace().skip_while(|word| *word != "Pss:");
     let mut total: u64 = words.nth(1).ok_or("smaps_rollup has no Pss")?.parse()?;
 
-    let pids =
-        fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     for child in pids.filter(|&other| parent_of_living(other) == Some(pid)) {
         total += tree_pss_kib(child)?;
     }

@@ -38,21 +38,12 @@ pub enum Limit {
 pub const CHARTED: &str = "call";
 
 const BACK_TO_BACK: Plan = plan(40, 50);
-const PACED: Plan = Plan {
-    pause: Duration::from_millis(10),
-    ..plan(40, 5)
-};
+const PACED: Plan = Plan { pause: Duration::from_millis(10), ..plan(40, 5) };
 const SLOW: Plan = plan(20, 10);
 const HEAVY: Plan = plan(15, 1);
 
-const HALF_THE_FASTEST: &[Target] = &[
-    p50(OURS, TimesFastestSdk(0.5)),
-    Target {
-        row: OURS,
-        percentile: 99,
-        limit: TimesFastestSdk(0.5),
-    },
-];
+const HALF_THE_FASTEST: &[Target] =
+    &[p50(OURS, TimesFastestSdk(0.5)), Target { row: OURS, percentile: 99, limit: TimesFastestSdk(0.5) }];
 const NO_SLOWER: &[Target] = &[p50(OURS, TimesFastestSdk(1.0))];
 /// For ten times the input, with room for cache misses. Quadratic work would give 100.
 const LINEAR: f64 = 15.0;
@@ -123,32 +114,14 @@ pub const SCENARIOS: &[Scenario] = &[
         name: "list",
         title: "Listing 100 tools (ms)",
         plan: SLOW,
-        contenders: |lab| {
-            everyone(
-                lab,
-                Catalog,
-                Legacy,
-                Exchange::List {
-                    tools: CATALOG_TOOLS,
-                },
-            )
-        },
+        contenders: |lab| everyone(lab, Catalog, Legacy, Exchange::List { tools: CATALOG_TOOLS }),
         targets: NO_SLOWER,
     },
     Scenario {
         name: "list-modern",
         title: "Listing 100 tools in revision 2026-07-28 (ms)",
         plan: SLOW,
-        contenders: |lab| {
-            everyone(
-                lab,
-                Catalog,
-                Modern,
-                Exchange::List {
-                    tools: CATALOG_TOOLS,
-                },
-            )
-        },
+        contenders: |lab| everyone(lab, Catalog, Modern, Exchange::List { tools: CATALOG_TOOLS }),
         targets: NO_SLOWER,
     },
     Scenario {
@@ -206,18 +179,10 @@ pub const SCENARIOS: &[Scenario] = &[
         plan: plan(40, 20),
         contenders: |lab| {
             let variants = [
-                ours(
-                    lab,
-                    "ours with mcp_tool",
-                    Declared,
-                    calls::print_nine("search"),
-                ),
+                ours(lab, "ours with mcp_tool", Declared, calls::print_nine("search")),
                 ours(lab, "ours with jq", Plain, calls::print_nine("search_jq")),
             ];
-            and(
-                everyone(lab, Plain, Legacy, calls::print_nine("search")),
-                variants,
-            )
+            and(everyone(lab, Plain, Legacy, calls::print_nine("search")), variants)
         },
         targets: &[
             p50(OURS, TimesFastestSdk(0.5)),
@@ -259,23 +224,18 @@ pub const SCENARIOS: &[Scenario] = &[
         plan: SLOW,
         contenders: |lab| {
             let call = r#"process_request '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"greet","arguments":{"name":"world"}}}'"#;
-            let reply = r#"{"jsonrpc":"2.0","id":1,"result":{"content":[{"type":"text","text":"hello"}],"isError":false}}"#;
+            let reply =
+                r#"{"jsonrpc":"2.0","id":1,"result":{"content":[{"type":"text","text":"hello"}],"isError":false}}"#;
             let validate = r#"validate_tool_arguments greet '{"name":"world"}' && echo valid"#;
             let setup = "source ./mcpserver_core.sh; source ./tools.sh";
             let bash = lab.bash(Plain);
             vec![
                 row("process_request", trials::typed(&bash, setup, call, reply)),
-                row(
-                    "validate_tool_arguments",
-                    trials::typed(&bash, setup, validate, "valid"),
-                ),
+                row("validate_tool_arguments", trials::typed(&bash, setup, validate, "valid")),
                 subshell(lab, Plain),
             ]
         },
-        targets: &[
-            p50("process_request", Millis(5.0)),
-            p50("validate_tool_arguments", Millis(5.0)),
-        ],
+        targets: &[p50("process_request", Millis(5.0)), p50("validate_tool_arguments", Millis(5.0))],
     },
     Scenario {
         name: "cli",
@@ -283,10 +243,7 @@ pub const SCENARIOS: &[Scenario] = &[
         plan: SLOW,
         contenders: |lab| {
             let command = "bash server.sh call greet --name world";
-            vec![row(
-                OURS,
-                trials::typed(&lab.bash(Plain), "", command, GREETING),
-            )]
+            vec![row(OURS, trials::typed(&lab.bash(Plain), "", command, GREETING))]
         },
         targets: &[p50(OURS, Millis(10.0))],
     },
@@ -298,10 +255,7 @@ pub const SCENARIOS: &[Scenario] = &[
             let command = r#"providers/greet greet '{"name":"world"}'"#;
             vec![
                 ours(lab, OURS, Provider, calls::greet()),
-                row(
-                    "by hand",
-                    trials::typed(&lab.bash(Provider), "", command, PROVIDER_RESULT),
-                ),
+                row("by hand", trials::typed(&lab.bash(Provider), "", command, PROVIDER_RESULT)),
             ]
         },
         targets: &[p50(OURS, MillisOver(1.0, "by hand"))],
@@ -316,36 +270,17 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 fn trivial_call(lab: &Lab, era: Era) -> Vec<Contender> {
-    and(
-        everyone(lab, Plain, era, calls::greet()),
-        [subshell(lab, Plain)],
-    )
+    and(everyone(lab, Plain, era, calls::greet()), [subshell(lab, Plain)])
 }
 
 /// The floor: no server that isolates its calls can skip the fork.
 fn subshell(lab: &Lab, site: Site) -> Contender {
-    row(
-        "bare subshell",
-        trials::typed(
-            &lab.bash(site),
-            "source ./tools.sh",
-            "(tool_greet)",
-            GREETING,
-        ),
-    )
+    row("bare subshell", trials::typed(&lab.bash(site), "source ./tools.sh", "(tool_greet)", GREETING))
 }
 
 fn from_file(lab: &Lab, label: &str, bytes: usize) -> Contender {
     let command = format!(r#"(tool_weigh "$(<{bytes}.json)")"#);
-    row(
-        label,
-        trials::typed(
-            &lab.bash(Plain),
-            "source ./tools.sh",
-            &command,
-            &calls::bulk_length(bytes),
-        ),
-    )
+    row(label, trials::typed(&lab.bash(Plain), "source ./tools.sh", &command, &calls::bulk_length(bytes)))
 }
 
 fn everyone(lab: &Lab, site: Site, era: Era, exchange: Exchange) -> Vec<Contender> {
@@ -357,32 +292,18 @@ fn ours(lab: &Lab, label: &str, site: Site, exchange: Exchange) -> Contender {
 }
 
 fn row(label: &str, trial: Result<Trial>) -> Contender {
-    Contender {
-        label: label.into(),
-        trial,
-    }
+    Contender { label: label.into(), trial }
 }
 
-fn and(
-    mut contenders: Vec<Contender>,
-    more: impl IntoIterator<Item = Contender>,
-) -> Vec<Contender> {
+fn and(mut contenders: Vec<Contender>, more: impl IntoIterator<Item = Contender>) -> Vec<Contender> {
     contenders.extend(more);
     contenders
 }
 
 const fn plan(rounds: usize, block: usize) -> Plan {
-    Plan {
-        rounds,
-        block,
-        pause: Duration::ZERO,
-    }
+    Plan { rounds, block, pause: Duration::ZERO }
 }
 
 const fn p50(row: &'static str, limit: Limit) -> Target {
-    Target {
-        row,
-        percentile: 50,
-        limit,
-    }
+    Target { row, percentile: 50, limit }
 }

@@ -38,30 +38,20 @@ impl Site {
 }
 
 pub fn write_all(scratch: &Path, shim: &Path) -> Result<()> {
-    let declared = format!(
-        "mcp_tool search Search {}\ntool_search() {{ {}; }}",
-        nine_declarations(),
-        print_variables()
-    );
+    let declared =
+        format!("mcp_tool search Search {}\ntool_search() {{ {}; }}", nine_declarations(), print_variables());
     let sites = [
         (Site::Plain, serving(tools(), "")),
         (Site::Library, serving(tools(), "source ./library.sh; ")),
         (Site::Catalog, serving(padded(tools()), "")),
         (Site::Declared, vec![("tools.sh", declared)]),
-        (
-            Site::Provider,
-            vec![("tools.sh", "MCP_TOOLS_DIR=providers".into())],
-        ),
+        (Site::Provider, vec![("tools.sh", "MCP_TOOLS_DIR=providers".into())]),
     ];
     for (site, files) in sites {
         let folder = site.folder(scratch);
         fs::create_dir(&folder)?;
-        fs::copy(shim, folder.join("mcpserver_core.sh"))
-            .map_err(|err| format!("{}: {err}", shim.display()))?;
-        fs::write(
-            folder.join("server.sh"),
-            "source ./mcpserver_core.sh\nsource ./tools.sh\nrun_mcp_cli \"$@\"\n",
-        )?;
+        fs::copy(shim, folder.join("mcpserver_core.sh")).map_err(|err| format!("{}: {err}", shim.display()))?;
+        fs::write(folder.join("server.sh"), "source ./mcpserver_core.sh\nsource ./tools.sh\nrun_mcp_cli \"$@\"\n")?;
         for (name, content) in files {
             fs::write(folder.join(name), content)?;
         }
@@ -70,10 +60,7 @@ pub fn write_all(scratch: &Path, shim: &Path) -> Result<()> {
     let plain = Site::Plain.folder(scratch);
     fs::write(plain.join("dump.txt"), prose(4 * MEGABYTE))?;
     for bytes in [MEGABYTE, 10 * MEGABYTE] {
-        fs::write(
-            plain.join(format!("{bytes}.json")),
-            bulk_arguments(bytes).to_string(),
-        )?;
+        fs::write(plain.join(format!("{bytes}.json")), bulk_arguments(bytes).to_string())?;
     }
     fs::write(Site::Library.folder(scratch).join("library.sh"), library())?;
 
@@ -98,20 +85,11 @@ fn tools() -> Vec<Tool> {
     let one = |name: &str, schema: Value| json!({"type": "object", "properties": {name: schema}, "required": [name]});
     let named = || one("name", json!({"type": "string"}));
     let item = one("id", json!({"type": "integer", "minimum": 0}));
-    let items = one(
-        "items",
-        json!({"type": "array", "items": item, "uniqueItems": true}),
-    );
+    let items = one("items", json!({"type": "array", "items": item, "uniqueItems": true}));
 
     let names = NINE.map(|(name, ..)| name).join(" ");
-    let with_mcp_args = format!(
-        r#"local {names}; mcp_args "$1" {names} || return; {}"#,
-        print_variables()
-    );
-    let with_jq = NINE
-        .map(|(name, ..)| format!(r#"{name}=$(jq -r .{name} <<<"$1"); "#))
-        .concat()
-        + &print_variables();
+    let with_mcp_args = format!(r#"local {names}; mcp_args "$1" {names} || return; {}"#, print_variables());
+    let with_jq = NINE.map(|(name, ..)| format!(r#"{name}=$(jq -r .{name} <<<"$1"); "#)).concat() + &print_variables();
 
     vec![
         Tool::new("greet", named(), "echo hello"),
@@ -119,21 +97,13 @@ fn tools() -> Vec<Tool> {
         Tool::new("unchecked", any(), "echo hello"),
         Tool::new("import", items, "echo hello"),
         Tool::new("dump", any(), "cat dump.txt"),
-        Tool::new(
-            "weigh",
-            one("text", json!({"type": "string"})),
-            r#"echo "${#1}""#,
-        ),
+        Tool::new("weigh", one("text", json!({"type": "string"})), r#"echo "${#1}""#),
         Tool::new("hang", any(), "sh -c 'echo $$ >sleep.pid; exec sleep 30'"),
         Tool::new("nap", any(), "sleep 0.5; echo hello"),
         Tool::new("search", nine_schema(), &with_mcp_args).for_peers(r#"IFS='|'; echo "$*""#),
         Tool::new("search_jq", nine_schema(), &with_jq),
-        Tool::new(
-            "wrap",
-            named(),
-            r#"local name; mcp_args "$1" name && mcp_json name="$name" count:=3"#,
-        )
-        .for_peers(r#"printf '{"name":"%s","count":3}' "$1""#),
+        Tool::new("wrap", named(), r#"local name; mcp_args "$1" name && mcp_json name="$name" count:=3"#)
+            .for_peers(r#"printf '{"name":"%s","count":3}' "$1""#),
         Tool::new("wrap_jq", named(), r#"jq -c '{name, count: 3}' <<<"$1""#),
     ]
 }
@@ -146,18 +116,11 @@ impl Tool {
             "inputSchema": schema,
             "annotations": {"readOnlyHint": true},
         });
-        Self {
-            entry,
-            function: function.into(),
-            script: None,
-        }
+        Self { entry, function: function.into(), script: None }
     }
 
     fn for_peers(self, script: &str) -> Self {
-        Self {
-            script: Some(script.into()),
-            ..self
-        }
+        Self { script: Some(script.into()), ..self }
     }
 }
 
@@ -172,25 +135,14 @@ fn serving(tools: Vec<Tool>, prelude: &str) -> Vec<(&'static str, String)> {
     let mut functions = format!("{prelude}\n");
     let mut scripts = Map::new();
     let mut entries = Vec::new();
-    for Tool {
-        entry,
-        function,
-        script,
-    } in tools
-    {
+    for Tool { entry, function, script } in tools {
         let name = entry["name"].as_str().expect("every tool has a name");
         functions += &format!("tool_{name}() {{ {function}; }}\n");
-        scripts.insert(
-            name.into(),
-            format!("{prelude}{}", script.unwrap_or(function)).into(),
-        );
+        scripts.insert(name.into(), format!("{prelude}{}", script.unwrap_or(function)).into());
         entries.push(entry);
     }
     vec![
-        (
-            "config.json",
-            json!({"serverInfo": {"name": "bench", "version": "1"}}).to_string(),
-        ),
+        ("config.json", json!({"serverInfo": {"name": "bench", "version": "1"}}).to_string()),
         ("tools.json", json!({"tools": entries}).to_string()),
         ("tools.sh", functions),
         ("scripts.json", Value::Object(scripts).to_string()),
@@ -213,15 +165,11 @@ fn nine_schema() -> Value {
 }
 
 fn nine_declarations() -> String {
-    NINE.map(|(name, kind, keywords, _)| format!("'{name}:{kind} {keywords} {name}'"))
-        .join(" ")
+    NINE.map(|(name, kind, keywords, _)| format!("'{name}:{kind} {keywords} {name}'")).join(" ")
 }
 
 fn print_variables() -> String {
-    format!(
-        r#"echo "{}""#,
-        NINE.map(|(name, ..)| format!("${name}")).join("|")
-    )
+    format!(r#"echo "{}""#, NINE.map(|(name, ..)| format!("${name}")).join("|"))
 }
 
 /// 500 functions of ten lines.

@@ -5,12 +5,10 @@ use std::env;
 use std::error::Error;
 
 use rmcp::model::{
-    CallToolRequest, CancelledNotificationParam, ProgressNotificationParam, ProtocolVersion,
-    ServerResult, SubscriptionFilter,
+    CallToolRequest, CancelledNotificationParam, ProgressNotificationParam, ProtocolVersion, ServerResult,
+    SubscriptionFilter,
 };
-use rmcp::service::{
-    ClientLifecycleMode, ClientServiceExt, NotificationContext, PeerRequestOptions,
-};
+use rmcp::service::{ClientLifecycleMode, ClientServiceExt, NotificationContext, PeerRequestOptions};
 use rmcp::transport::TokioChildProcess;
 use rmcp::{ClientHandler, RoleClient, ServiceError};
 use serde_json::{Value, from_value, json};
@@ -26,29 +24,21 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .args(from_value::<Vec<String>>(setup["args"].clone())?)
         .envs(from_value::<HashMap<String, String>>(setup["env"].clone())?);
     let lifecycle = if modern {
-        ClientLifecycleMode::Discover {
-            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
-        }
+        ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] }
     } else {
         ClientLifecycleMode::Initialize
     };
-    let client = Reporter
-        .serve_with_lifecycle(TokioChildProcess::new(server)?, lifecycle)
-        .await?;
+    let client = Reporter.serve_with_lifecycle(TokioChildProcess::new(server)?, lifecycle).await?;
 
     if modern {
-        let mut changes = client
-            .listen(SubscriptionFilter::builder().tools_list_changed().build())
-            .await?;
+        let mut changes = client.listen(SubscriptionFilter::builder().tools_list_changed().build()).await?;
         tokio::spawn(async move {
             while let Ok(Some(_)) = changes.next().await {
                 report("changed", Value::Null);
             }
         });
     }
-    let info = client
-        .peer_info()
-        .ok_or("the server did not introduce itself")?;
+    let info = client.peer_info().ok_or("the server did not introduce itself")?;
     report("connected", json!(info.protocol_version));
 
     let mut last_call = None;
@@ -59,17 +49,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
             "list" => report("tools", json!(client.list_all_tools().await?)),
             "call" => {
                 let request = CallToolRequest::new(from_value(params)?).into();
-                let call = client
-                    .send_cancellable_request(request, PeerRequestOptions::no_options())
-                    .await?;
+                let call = client.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
                 last_call = Some(call.id.clone());
                 tokio::spawn(async { report_outcome(call.await_response().await) });
             }
-            "cancel" => {
-                client
-                    .notify_cancelled(CancelledNotificationParam::new(last_call.take(), None))
-                    .await?
-            }
+            "cancel" => client.notify_cancelled(CancelledNotificationParam::new(last_call.take(), None)).await?,
             _ => return Err(format!("unknown order: {order}").into()),
         }
     }
@@ -81,15 +65,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
 struct Reporter;
 
 impl ClientHandler for Reporter {
-    async fn on_progress(
-        &self,
-        step: ProgressNotificationParam,
-        _: NotificationContext<RoleClient>,
-    ) {
-        report(
-            "progress",
-            json!({"progress": step.progress, "total": step.total, "message": step.message}),
-        );
+    async fn on_progress(&self, step: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+        report("progress", json!({"progress": step.progress, "total": step.total, "message": step.message}));
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
