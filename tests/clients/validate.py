@@ -1,6 +1,6 @@
 """Checks JSON values against the types of an official MCP schema, and prints each defect.
 
-Usage: validate.py SCHEMA_FILE CHECKS_FILE, the second holding a list of [type name, value].
+Usage: validate.py SCHEMA_FILE, with a JSON list of [type name, value] on stdin.
 """
 
 import json
@@ -9,10 +9,10 @@ from pathlib import Path
 
 from jsonschema.validators import validator_for
 
-schema, checks = (json.loads(Path(name).read_bytes()) for name in sys.argv[1:])
+schema = json.loads(Path(sys.argv[1]).read_bytes())
 types_key = "$defs" if "$defs" in schema else "definitions"
 
-for type_name, value in checks:
+for type_name, value in json.load(sys.stdin):
     validator = validator_for(schema)({**schema, "$ref": f"#/{types_key}/{type_name}"})
     for defect in validator.iter_errors(value):
         print(f"not a {type_name}, at {defect.json_path}: {defect.message}")

@@ -1,0 +1,129 @@
+//! Works an official client by remote control, so that each test is written once for all of them.
+//!
+//! A program in `drivers/` takes one JSON argument: the server's `command`, `args` and `env`, and
+//! whether to speak the `modern` era. Lines both ways are `[word, detail]`.
+//!
+//! | Order | Events |
+//! |---|---|
+//! | (start) | `connected`, with the revision |
+//! | `list` | `tools` |
+//! | `call`, with its params | any `progress`; then `result`, or `refused` with the error's code |
+//! | `cancel` | `cancelled`, for the last call |
+//! | (EOF) | `closed` |
+//!
+//! At any time, `changed` reports a changed list, and `fault` something that the client objects to.
+
+use crate::installed;
+use crate::support::{ROOT, Scratch, Server};
+use serde_json::{Value, json};
+use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sdk {
+    TypeScript1,
+    TypeScript2,
+    Python,
+    Rust,
+}
+
+/// An installed client, and the era that it is to speak.
+pub struct Driver {
+    argv: Vec<OsString>,
+    modern: bool,
+}
+
+impl Driver {
+    /// None after a skip.
+    pub fn find(sdk: Sdk, modern: bool) -> Option<Driver> {
+        let typescript = |major: &str| {
+            let script = installed("typescript-client.mjs")?;
+            Some(vec!["node".into(), "--preserve-symlinks-main".into(), script.into(), major.into()])
+        };
+        let argv = match sdk {
+            Sdk::TypeScript1 => typescript("1")?,
+            Sdk::TypeScript2 => typescript("2")?,
+            Sdk::Python => {
+                vec![
+                    installed("venv/bin/python")?.into(),
+                    format!("{ROOT}/tests/clients/drivers/python_client.py").into(),
+                ]
+            }
+            Sdk::Rust => vec![installed("cargo/debug/rmcp-client")?.into()],
+        };
+        Some(Driver { argv, modern })
+    }
+
+    /// Has the client start `server` in the scratch folder.
+    pub fn connect<'a>(&self, scratch: &'a Scratch, server: &Command) -> Client<'a> {
+        let text = |text: &OsStr| text.to_str().unwrap().to_owned();
+        let setup = json!({
+            "modern": self.modern,
+            "command": text(server.get_program()),
+            "args": server.get_args().map(text).collect::<Value>(),
+            "env": server.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))).collect::<Value>(),
+        });
+        let mut command = scratch.command(&self.argv[0]);
+        command.args(&self.argv[1..]).arg(setup.to_string());
+        // rmcp passes its whole environment on, and only the server's own entry is to choose a helper.
+        command.env_remove("MCP_CORE_BIN");
+        let mut client = Client { scratch, driver: Server::start(&mut command), revision: Value::Null };
+        client.revision = client.expect("connected");
+        client
+    }
+}
+
+pub struct Client<'a> {
+    pub scratch: &'a Scratch,
+    pub revision: Value,
+    driver: Server,
+}
+
+impl Client<'_> {
+    #[track_caller]
+    pub fn tool_names(&mut self) -> Vec<String> {
+        self.driver.send(json!(["list", null]));
+        self.expect("tools").as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
+    }
+
+    #[track_caller]
+    pub fn start_call(&mut self, tool: &str, arguments: Value) {
+        self.driver.send(json!(["call", {"name": tool, "arguments": arguments}]));
+    }
+
+    /// The result, in the shape of a reply, as `support::text` and `support::error_text` take it.
+    #[track_caller]
+    pub fn reply(&mut self) -> Value {
+        json!({"result": self.expect("result")})
+    }
+
+    #[track_caller]
+    pub fn call(&mut self, tool: &str, arguments: Value) -> Value {
+        self.start_call(tool, arguments);
+        self.reply()
+    }
+
+    #[track_caller]
+    pub fn cancel(&mut self) {
+        self.driver.send(json!(["cancel", null]));
+        self.expect("cancelled");
+    }
+
+    /// The detail of the very next event, so that nothing stray goes unseen.
+    #[track_caller]
+    pub fn expect(&mut self, event: &str) -> Value {
+        let line = self.driver.line();
+        let (name, detail): (String, Value) = serde_json::from_str(&line).unwrap();
+        assert_eq!(name, event, "{line:.1000}");
+        detail
+    }
+
+    /// Closes in the client's own way, which must leave no process and no file.
+    #[track_caller]
+    pub fn close(mut self) {
+        self.driver.close_input();
+        self.expect("closed");
+        self.driver.finish();
+        self.scratch.assert_nothing_left();
+    }
+}
