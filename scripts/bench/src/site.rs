@@ -112,7 +112,7 @@ impl Tool {
     fn new(name: &str, schema: Value, function: &str) -> Self {
         let entry = json!({
             "name": name,
-            "description": format!("The benchmark's {name} tool."),
+            "description": format!("The {name} tool, which only the benchmark has any use for."),
             "inputSchema": schema,
             "annotations": {"readOnlyHint": true},
         });
