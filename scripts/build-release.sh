@@ -8,10 +8,24 @@ source "$(dirname "$0")/vendor.sh"
 
 MAX_BYTES=1500000
 
+# Static glibc takes half of MAX_BYTES, so the rest is built for size, from a
+# copy of the source without backtraces.
+use_static_glibc() {
+    project=$target_dir/static-glibc
+    mkdir -p "$project"
+    cp "$root"/Cargo.{toml,lock} "$project"
+    cat "$root/mcpserver_core.rs" "$root/scripts/static-glibc/no-backtraces.rs" >"$project/mcpserver_core.rs"
+    export CARGO_PROFILE_RELEASE_OPT_LEVEL=z
+    # muldefs lets our _Unwind_Backtrace stand beside libgcc's.
+    link_flags=('-Clink-arg=-Wl,-z,muldefs,--no-eh-frame-hdr'
+        "-Clink-arg=-T$root/scripts/static-glibc/no-unwind-tables.ld")
+}
+
 [[ $# -le 1 && $1 != -* ]] || die 'usage: build-release.sh [OUT_DIR]'
 root=$(cd "$(dirname "$0")/.." && pwd)
 out=${1:-$root/target/dist}
 target_dir=${CARGO_TARGET_DIR:-$root/target}
+project=$root
 
 target=$(rustc -vV | sed -n 's/^host: //p')
 arch=${target%%-*}
@@ -19,15 +33,16 @@ platform=$(platform_name "$(uname -s)-$arch")
 
 # Panic messages hold the paths of dependencies; keep the builder's home out.
 flags=("--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo")
+link_flags=()
 if [[ $platform == linux-* ]]; then
     flags+=(-Ctarget-feature=+crt-static)
-    # musl makes the smaller binary; static glibc needs no extra target.
     musl=$arch-unknown-linux-musl
-    [[ ! -d $(rustc --print target-libdir --target "$musl") ]] || target=$musl
+    if [[ -d $(rustc --print target-libdir --target "$musl") ]]; then target=$musl; else use_static_glibc; fi
 fi
 
 CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && printf '%s' "${flags[*]}") \
-    cargo build --release --locked --manifest-path "$root/Cargo.toml" --target "$target" --target-dir "$target_dir"
+    cargo rustc --release --locked --bin mcpserver_core --manifest-path "$project/Cargo.toml" \
+    --target "$target" --target-dir "$target_dir" -- "${link_flags[@]}"
 
 binary=$target_dir/$target/release/mcpserver_core
 bytes=$(($(wc -c <"$binary")))

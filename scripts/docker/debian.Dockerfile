@@ -15,7 +15,7 @@ RUN if [ "$WITH_JQ" != 0 ]; then \
 
 # The base with a Rust toolchain, for scripts/test-linux.sh.
 FROM base AS test
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates gcc libc6-dev procps
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates gcc libc6-dev
 ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH
 COPY --from=build /usr/local/cargo /usr/local/cargo
 COPY --from=build /usr/local/rustup /usr/local/rustup
