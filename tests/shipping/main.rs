@@ -1,0 +1,18 @@
+//! How the helper reaches its users: vendoring, releases, builds and containers.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bare_root;
+mod builds;
+mod consumer;
+mod containers;
+mod delivery;
+mod lock_file;
+mod renovate;
+mod shell;
+mod upstream;
+mod vendor_binaries;
+mod vendor_check;
+mod vendor_failures;
+mod vendor_sources;

@@ -1,0 +1,48 @@
+//! Renovate's patterns, against a lock that `vendor.sh` wrote.
+
+use serde_json::Value;
+
+use crate::consumer::{Consumer, LOCK, SHIM};
+use crate::shell::{Verdict, read, repository};
+use crate::support::{self, Scratch};
+
+/// Returns what the last group of `pattern` captures. Our patterns keep to
+/// the syntax that Renovate shares with Bash, but for the names of groups.
+fn capture(pattern: &Value, text: &str) -> String {
+    let pattern = pattern.as_str().unwrap();
+    let pattern = pattern.replace("?<currentValue>", "").replace("?<packageName>", "");
+    let matcher = r#"[[ $2 =~ $1 ]] && printf %s "${BASH_REMATCH[${#BASH_REMATCH[@]} - 1]}""#;
+    let scratch = Scratch::new();
+    scratch.run(scratch.command(support::bash()).args(["-c", matcher, "-", &pattern, text]), "").succeeds().to_owned()
+}
+
+#[test]
+fn the_example_finds_the_version_and_source_and_its_bump_is_enough() {
+    let Some(consumer) = Consumer::vendored() else { return };
+    let config = read(&repository().join("docs/examples/renovate/renovate.json"));
+    let config: Value = serde_json::from_str(&config).unwrap();
+    let manager = &config["customManagers"][0];
+    let file_pattern = manager["managerFilePatterns"][0].as_str().unwrap();
+    assert_eq!(capture(&file_pattern.trim_matches('/').into(), LOCK), LOCK);
+
+    let patterns = &manager["matchStrings"];
+    let lock = consumer.read(LOCK);
+    let commented = format!("# Was version=v0.9.0 from source=elsewhere\n{lock}");
+    for text in [&lock, &commented, &lock.replace('\n', "\r\n")] {
+        assert_eq!(capture(&patterns[0], text), "v1.0.0");
+        assert_eq!(capture(&patterns[1], text), consumer.upstream.http_url());
+    }
+
+    consumer.bump();
+    consumer.vendor(&[]).succeeds();
+    assert_eq!(consumer.read(SHIM), "shim v1.1.0\n");
+    assert_eq!(capture(&patterns[0], &consumer.read(LOCK)), "v1.1.0");
+}
+
+#[test]
+fn an_unanchored_pattern_from_bash_mcp_sdk_matches_once() {
+    let Some(consumer) = Consumer::vendored() else { return };
+    let lock = consumer.read(LOCK);
+    let matches: Vec<_> = lock.lines().filter(|line| line.contains("version=")).collect();
+    assert_eq!(matches, ["version=v1.0.0"]);
+}
