@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::builds::release_binary;
+use crate::builds::{can_build_release, release_binary};
 use crate::shell::{Verdict, have, repository, set_mode};
 use crate::support::{self, Scratch, Server, call_line, find_program, wait_until};
 
@@ -21,7 +21,7 @@ fn in_new_namespaces(scratch: &Scratch) -> Command {
 
 /// `None` if the test must be skipped.
 fn start(server_file: &str) -> Option<(Scratch, Server)> {
-    if !have(&["busybox", "bash-static", "unshare", "chroot"]) {
+    if !have(&["busybox", "bash-static", "unshare", "chroot"]) || !can_build_release() {
         return None;
     }
     let scratch = Scratch::new();

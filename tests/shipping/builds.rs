@@ -56,6 +56,20 @@ pub fn host_platform() -> String {
     format!("{}-{}", std::env::consts::OS.replace("macos", "darwin"), std::env::consts::ARCH)
 }
 
+/// Some distributions package static glibc apart. Without it, the test is reported as skipped.
+pub fn can_build_release() -> bool {
+    if !cfg!(all(target_os = "linux", target_env = "gnu")) {
+        return true;
+    }
+    let scratch = Scratch::new();
+    let library = scratch.run(scratch.command("cc").arg("-print-file-name=libc.a"), "");
+    let found = library.stdout.starts_with('/');
+    if !found {
+        support::skip("static glibc (libc.a) is not installed");
+    }
+    found
+}
+
 /// This machine's release binary, built once. `SHA256SUMS` lies beside it.
 pub fn release_binary() -> &'static Path {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
@@ -71,6 +85,9 @@ pub fn release_binary() -> &'static Path {
 
 #[test]
 fn the_release_binary_is_small_and_has_a_checksum() {
+    if !can_build_release() {
+        return;
+    }
     let (scratch, binary) = (Scratch::new(), release_binary());
     let bytes = fs::metadata(binary).unwrap().len();
     assert!(bytes <= 1_500_000, "{bytes} bytes");

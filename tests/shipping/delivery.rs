@@ -5,7 +5,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::builds::{GREETER, VERSION, assert_greets, build, cargo, host_platform, release_binary, target_folder};
+use crate::builds::{
+    GREETER, VERSION, assert_greets, build, can_build_release, cargo, host_platform, release_binary, target_folder,
+};
 use crate::consumer::{Consumer, SHIM};
 use crate::shell::{Verdict, copy_from_repository, git, have, read, write};
 use crate::support::{self, Scratch};
@@ -35,7 +37,7 @@ fn assert_serves_with_only(bin: &Path, server: &Path) {
 
 #[test]
 fn a_vendored_server_needs_only_bash_before_and_after_an_upgrade() {
-    if !have(&["git", "curl"]) {
+    if !have(&["git", "curl"]) || !can_build_release() {
         return;
     }
     let consumer = Consumer::of(Upstream::empty());
