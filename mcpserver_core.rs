@@ -4,11 +4,11 @@
 //! The shell forks itself and runs functions. This program decides everything else.
 //! Each module uses only those below it:
 //!
-//! - what is asked: `modes`, `cli`, `engine`, `server`, `queue`, `progress`
+//! - what is asked: `modes`, `cli`, `flags`, `engine`, `server`, `queue`, `progress`
 //! - what a tool is: `lint`, `call`, `catalog`, `providers`, `tool`, `declare`, `protocol`
-//! - how it runs: `runner`, `job`, `lanes`, `ask`, `arguments`, `attach`, `root`, `group`
+//! - how it runs: `runner`, `job`, `lanes`, `shell`, `ask`, `arguments`, `attach`, `root`, `group`
 //! - whether it may: `validate`, `defects`, `schema`, `pattern`, `syntax`, `unicode`, `uri`
-//! - plumbing: `shell`, `setup`, `capture`, `pipe`, `watched`, `framing`, `log`, `outlet`,
+//! - plumbing: `setup`, `capture`, `pipe`, `watched`, `framing`, `log`, `outlet`,
 //!   `bash`, `json`, `decimal`, `words`, `sys`
 
 // A first start builds this file with the manifest and the locked versions below.
@@ -103,7 +103,7 @@ mod modes {
         let (client, signals, mut shell, lists) =
             start().map_err(|error| format!("cannot start: {}", words::reason(&error)))?;
         let setup = Setup::parse(lists);
-        log::configure(&setup);
+        log::configure(&setup.log_files, setup.logs_to_stderr);
         let catalog = Catalog::new(&setup);
         let is_check = setup.mode == "cli" && setup.operands.first().is_some_and(|word| word == "check");
         if !catalog.mistakes.is_empty() && !is_check {
@@ -917,7 +917,7 @@ mod server {
             }
             let Some(entry) = self.queue.front() else { return false };
             let Message::Request(request) = &entry.message else { return true };
-            if !matches!(&*request.method, "tools/call" | "tools/list" | "initialize" | "server/discover") {
+            if request.method == "ping" {
                 return true;
             }
             // Once each, or a provider that keeps changing would hold the queue for ever.
@@ -1080,6 +1080,7 @@ mod server {
                 listeners.announced = seen;
                 self.outbox.extend(told.into_iter().map(protocol::list_changed));
             }
+            self.tell_faults();
         }
 
         fn tell_faults(&mut self) {
@@ -2466,7 +2467,7 @@ mod tool {
                 // A hook may leave an EXIT trap, which needs the shell to outlive the provider.
                 Some(path) => Some(program(path, &self.name, !setup.functions.contains(BEFORE_HOOK))),
                 None if setup.functions.contains(&function) => Some(bash::quote(function)),
-                None => setup.functions.contains(ROUTER).then(|| format!("\\{ROUTER} {}", bash::quote(&self.name))),
+                None => setup.functions.contains(ROUTER).then(|| format!("{ROUTER} {}", bash::quote(&self.name))),
             }
         }
     }
@@ -2947,7 +2948,7 @@ mod job {
     use super::lanes::{Lanes, News};
     use super::pipe::{Direction, Pipe};
     use super::root::{self, Root};
-    use super::setup::{BEFORE_HOOK, Setup};
+    use super::setup::Setup;
     use super::{attach, bash, capture::Capture, log, sys::Poll, words};
     use std::path::PathBuf;
     use std::time::{Duration, Instant};
@@ -3106,38 +3107,41 @@ mod job {
             }
         }
 
-        /// Makes the job's pipes and files, and writes the Bash that its worker is to run.
+        /// Makes the job's pipes and files, and writes the Bash that readies its worker.
         fn code(&mut self, root: Root, has_paths: bool, setup: &Setup) -> io::Result<String> {
             let root = self.root.insert(root);
             let task = &mut self.task;
-            let mut opens = [const { String::new() }; 3];
-            for (index, fd, is_wanted) in [(0, 1, true), (1, 2, task.splits_stderr), (2, 1, task.has_before_hook)] {
+            for (index, is_wanted) in [true, task.splits_stderr, task.has_before_hook].into_iter().enumerate() {
                 if is_wanted {
                     let fifo = (!has_paths).then(|| root.path.join(format!("stream{index}")));
-                    let pipe = Pipe::new(Direction::FromShell, fifo)?;
-                    opens[index] = pipe.redirection(fd);
-                    self.streams[index] = Some((pipe, Capture::new(task.is_provider)));
+                    self.streams[index] =
+                        Some((Pipe::new(Direction::FromShell, fifo)?, Capture::new(task.is_provider)));
                 }
             }
-            let [stdout, stderr, hook_output] = &opens;
-            let stderr = if task.splits_stderr { stderr } else { "2>&1" };
-            let arguments = root.word("arguments", &mem::take(&mut task.arguments))?;
-            let variables = root.code("variables", mem::take(&mut task.variables))?;
-            let place = format!("_mcp_root={} MCP_CALL_TMPDIR=$_mcp_root/tmp\n", bash::quote_path(&root.path));
-            let options = &setup.restore_options;
-            let mut code = format!("{}{place}", redirect(&format!("</dev/null {stdout} {stderr}"), setup));
+            let open = |fd: i32| self.streams[fd as usize - 1].as_ref().map(|(pipe, _)| pipe.redirection(fd));
+            let streams = format!("</dev/null {} {}", open(1).unwrap_or_default(), open(2).unwrap_or("2>&1".into()));
+            let arguments = root.arguments(&mem::take(&mut task.arguments))?;
+            let call = format!("_mcp_root={} {arguments}", bash::quote_path(&root.path));
+            let mut code = format!("{}{call}", redirect(&streams, setup));
             if task.wants_progress {
-                code += "_mcp_wants_progress=1\n";
+                code += " _mcp_wants_progress=1";
             }
-            if task.has_before_hook {
-                let name = bash::quote(&task.name);
-                code += &format!("_mcp_before_hook\n{options}\\{BEFORE_HOOK} {name} {arguments} {hook_output} 2>&1\n");
-                code += "{ _mcp_after_hook $?;} 2>/dev/null\n";
+            if let Some((pipe, _)) = &self.streams[2] {
+                code += &format!(
+                    " _mcp_tool={} _mcp_hook_output={}",
+                    bash::quote(&task.name),
+                    bash::quote_path(&pipe.path)
+                );
             }
-            code.extend([&variables, options, &task.command, " ", &arguments]);
+            let variables = root::short_code(&root.path, "variables", mem::take(&mut task.variables))?;
+            code += &match task.has_before_hook {
+                // They are set after the hook, so that it cannot change them by accident.
+                true => format!(" _mcp_variables={}\n", bash::quote(variables)),
+                false => format!("\n{variables}"),
+            };
             self.hook_code =
-                task.cancel_hook.as_ref().map(|hook| format!("{place}{options}{} {arguments}", bash::quote(hook)));
-            Ok(code)
+                task.cancel_hook.as_ref().map(|hook| format!("{call}\nbuiltin set -- {}", bash::quote(hook)));
+            Ok(code + "builtin set -- " + &task.command)
         }
 
         pub fn refuse(&mut self, cause: String) {
@@ -3622,6 +3626,111 @@ mod lanes {
     }
 }
 
+/// The conversation with the server's shell.
+///
+/// We write to it on the lifeline, which only it reads, so the lifeline's closing
+/// tells either side that the other is gone, even by KILL.
+#[forbid(unsafe_code)]
+mod shell {
+    use super::pipe::{Direction, Pipe};
+    use super::root::{self, Root};
+    use super::sys::{self, Pid, Poll};
+    use super::{VERSION, bash, framing::Records, words};
+    use std::fs::File;
+    use std::io::{self, Write};
+    use std::path::{Path, PathBuf};
+
+    pub struct Shell {
+        /// How the names of our directories begin.
+        pub prefix: PathBuf,
+        /// Whether the shell can open our pipes directly. If not, they are FIFOs.
+        pub has_paths: bool,
+        lifeline: Option<File>,
+        control: (Pipe, Records),
+    }
+
+    impl Shell {
+        /// Introduces us, and returns the lists in which the shell describes itself.
+        pub fn greet(tmpdir: &Path) -> io::Result<(Shell, Vec<Vec<Vec<u8>>>)> {
+            let lifeline = Some(sys::duplicate(1)?);
+            sys::give_up_stdout();
+            let prefix = root::new_prefix(tmpdir);
+            let has_paths = std::env::var_os("MCP_CORE_FIFOS").is_none_or(|set| set != "1") && sys::pipes_have_paths();
+            let fifos = fifo_directory(&prefix, has_paths)?;
+            let control = Pipe::new(Direction::FromShell, fifos.as_ref().map(|root| root.path.join("control")))?;
+            let (pid, quoted_prefix, path) =
+                (std::process::id(), bash::quote_path(&prefix), bash::quote_path(&control.path));
+            let mut shell = Shell { prefix, has_paths, lifeline, control: (control, Records::default()) };
+            let parent = std::os::unix::process::parent_id();
+            let facts = format!("_mcp_pid={pid} _mcp_self={parent} _mcp_prefix={quoted_prefix} _mcp_path={path}");
+            shell.say(&format!("{VERSION}\0{facts};_mcp_describe \"$@\""));
+            let mut lists = Vec::new();
+            while lists.len() < super::setup::LISTS {
+                if let Some(list) = shell.control.1.next_list() {
+                    lists.push(list);
+                    continue;
+                }
+                if shell.is_gone() {
+                    return Err(io::Error::other("the shell has gone"));
+                }
+                let mut poll = Poll::new();
+                shell.watch(&mut poll);
+                poll.sleep();
+                shell.listen(&poll);
+            }
+            Ok((shell, lists))
+        }
+
+        pub fn fifo_directory(&self) -> io::Result<Option<Root>> {
+            fifo_directory(&self.prefix, self.has_paths)
+        }
+
+        pub fn is_gone(&self) -> bool {
+            self.lifeline.is_none()
+        }
+
+        pub fn watch(&self, poll: &mut Poll) {
+            self.lifeline.iter().chain([&self.control.0.ours]).for_each(|file| poll.read(file));
+        }
+
+        /// Returns the number and the pid of each lane that the shell has forked.
+        pub fn receive(&mut self, poll: &Poll) -> Vec<(u64, Pid)> {
+            self.listen(poll);
+            let parse = |record: Vec<u8>| {
+                let (number, pid) = words::decode(&record).split_once(' ').map(|(n, pid)| (n.parse(), pid.parse()))?;
+                number.ok().zip(pid.ok())
+            };
+            std::iter::from_fn(|| self.control.1.next()).filter_map(parse).collect()
+        }
+
+        pub fn start_lane(&mut self, number: u64, redirections: &str) {
+            self.say(&format!("_mcp_start_lane {number} {}", bash::quote(redirections)));
+        }
+
+        /// Tells the shell what to return, or which signal to die by.
+        pub fn dismiss(&mut self, status: u8, signal: Option<&str>) {
+            self.say(&format!("_mcp_result={status} _mcp_signal=${{_mcp_signal:-{}}}", signal.unwrap_or_default()));
+        }
+
+        fn listen(&mut self, poll: &Poll) {
+            if poll.can_read(&self.control.0.ours) {
+                self.control.1.fill(&self.control.0.ours);
+            }
+            self.lifeline.take_if(|lifeline| poll.can_read(lifeline));
+        }
+
+        fn say(&mut self, code: &str) {
+            self.lifeline.take_if(|lifeline| lifeline.write_all(format!("{code}\0").as_bytes()).is_err());
+        }
+    }
+
+    /// A bad TMPDIR fails calls, with its cause, but must not keep us from saying so.
+    fn fifo_directory(prefix: &Path, has_paths: bool) -> io::Result<Option<Root>> {
+        let elsewhere = |_| Root::bare(&Path::new("/tmp").join(prefix.file_name().unwrap_or_default()), 0);
+        (!has_paths).then(|| Root::bare(prefix, 0).or_else(elsewhere)).transpose()
+    }
+}
+
 /// Answers the shim's small functions with Bash code, in which all data is quoted.
 ///
 /// The code only assigns: `_mcp_status`, `_mcp_out` for stdout, `_mcp_error` for stderr,
@@ -3994,16 +4103,12 @@ mod root {
             Ok(Root { path: path.into() })
         }
 
-        /// A short Bash word that expands to `text`, which must not end in a newline.
-        pub fn word(&self, name: &str, text: &str) -> io::Result<String> {
+        /// The assignment that gives a worker its arguments. Without it, the worker reads the file.
+        pub fn arguments(&self, text: &str) -> io::Result<String> {
             match text.len() {
-                0..=MAX_INLINE => Ok(bash::quote(text)),
-                _ => Ok(format!("\"$(<{})\"", write(&self.path, name, text)?)),
+                0..=MAX_INLINE => Ok(format!("_mcp_arguments={}", bash::quote(text))),
+                _ => write(&self.path, "arguments", text).map(|_| String::new()),
             }
-        }
-
-        pub fn code(&self, name: &str, code: String) -> io::Result<String> {
-            short_code(&self.path, name, code)
         }
     }
 
@@ -6264,111 +6369,6 @@ mod uri {
     }
 }
 
-/// The conversation with the server's shell.
-///
-/// We write to it on the lifeline, which only it reads, so the lifeline's closing
-/// tells either side that the other is gone, even by KILL.
-#[forbid(unsafe_code)]
-mod shell {
-    use super::pipe::{Direction, Pipe};
-    use super::root::{self, Root};
-    use super::sys::{self, Pid, Poll};
-    use super::{VERSION, bash, framing::Records, words};
-    use std::fs::File;
-    use std::io::{self, Write};
-    use std::path::{Path, PathBuf};
-
-    pub struct Shell {
-        /// How the names of our directories begin.
-        pub prefix: PathBuf,
-        /// Whether the shell can open our pipes directly. If not, they are FIFOs.
-        pub has_paths: bool,
-        lifeline: Option<File>,
-        control: (Pipe, Records),
-    }
-
-    impl Shell {
-        /// Introduces us, and returns the lists in which the shell describes itself.
-        pub fn greet(tmpdir: &Path) -> io::Result<(Shell, Vec<Vec<Vec<u8>>>)> {
-            let lifeline = Some(sys::duplicate(1)?);
-            sys::give_up_stdout();
-            let prefix = root::new_prefix(tmpdir);
-            let has_paths = std::env::var_os("MCP_CORE_FIFOS").is_none_or(|set| set != "1") && sys::pipes_have_paths();
-            let fifos = fifo_directory(&prefix, has_paths)?;
-            let control = Pipe::new(Direction::FromShell, fifos.as_ref().map(|root| root.path.join("control")))?;
-            let (pid, quoted_prefix, path) =
-                (std::process::id(), bash::quote_path(&prefix), bash::quote_path(&control.path));
-            let mut shell = Shell { prefix, has_paths, lifeline, control: (control, Records::default()) };
-            let parent = std::os::unix::process::parent_id();
-            let facts = format!("_mcp_pid={pid} _mcp_self={parent} _mcp_prefix={quoted_prefix} _mcp_path={path}");
-            shell.say(&format!("{VERSION}\0{facts};_mcp_describe \"$@\""));
-            let mut lists = Vec::new();
-            while lists.len() < super::setup::LISTS {
-                if let Some(list) = shell.control.1.next_list() {
-                    lists.push(list);
-                    continue;
-                }
-                let mut poll = Poll::new();
-                shell.watch(&mut poll);
-                poll.sleep();
-                shell.listen(&poll);
-                if shell.is_gone() {
-                    return Err(io::Error::other("the shell has gone"));
-                }
-            }
-            Ok((shell, lists))
-        }
-
-        pub fn fifo_directory(&self) -> io::Result<Option<Root>> {
-            fifo_directory(&self.prefix, self.has_paths)
-        }
-
-        pub fn is_gone(&self) -> bool {
-            self.lifeline.is_none()
-        }
-
-        pub fn watch(&self, poll: &mut Poll) {
-            self.lifeline.iter().chain([&self.control.0.ours]).for_each(|file| poll.read(file));
-        }
-
-        /// Returns the number and the pid of each lane that the shell has forked.
-        pub fn receive(&mut self, poll: &Poll) -> Vec<(u64, Pid)> {
-            self.listen(poll);
-            let parse = |record: Vec<u8>| {
-                let (number, pid) = words::decode(&record).split_once(' ').map(|(n, pid)| (n.parse(), pid.parse()))?;
-                number.ok().zip(pid.ok())
-            };
-            std::iter::from_fn(|| self.control.1.next()).filter_map(parse).collect()
-        }
-
-        pub fn start_lane(&mut self, number: u64, redirections: &str) {
-            self.say(&format!("_mcp_start_lane {number} {}", bash::quote(redirections)));
-        }
-
-        /// Tells the shell what to return, or which signal to die by.
-        pub fn dismiss(&mut self, status: u8, signal: Option<&str>) {
-            self.say(&format!("_mcp_result={status} _mcp_signal=${{_mcp_signal:-{}}}", signal.unwrap_or_default()));
-        }
-
-        fn listen(&mut self, poll: &Poll) {
-            if poll.can_read(&self.control.0.ours) {
-                self.control.1.fill(&self.control.0.ours);
-            }
-            self.lifeline.take_if(|lifeline| poll.can_read(lifeline));
-        }
-
-        fn say(&mut self, code: &str) {
-            self.lifeline.take_if(|lifeline| lifeline.write_all(format!("{code}\0").as_bytes()).is_err());
-        }
-    }
-
-    /// A bad TMPDIR fails calls, with its cause, but must not keep us from saying so.
-    fn fifo_directory(prefix: &Path, has_paths: bool) -> io::Result<Option<Root>> {
-        let elsewhere = |_| Root::bare(&Path::new("/tmp").join(prefix.file_name().unwrap_or_default()), 0);
-        (!has_paths).then(|| Root::bare(prefix, 0).or_else(elsewhere)).transpose()
-    }
-}
-
 /// What the shell says of itself when it starts an engine: settings, functions, declarations.
 ///
 /// None of it can change while the engine runs, since the shell does nothing but wait.
@@ -6394,8 +6394,6 @@ mod setup {
         pub bash_version: (u32, u32),
         /// Where a lane has its notices, questions, answers and ticket.
         pub lane_descriptors: Vec<i32>,
-        /// Bash that turns on again those of the author's options that our own code runs without.
-        pub restore_options: String,
         pub functions: HashSet<String>,
         pub declarations: Vec<Declaration>,
         read_only: Vec<String>,
@@ -6439,14 +6437,14 @@ mod setup {
             let version: Vec<_> =
                 text("bash").split('.').take(2).map(|part| part.parse().unwrap_or(0)).chain([0, 0]).collect();
             let mut mistakes = Vec::new();
-            let options = text("options");
+
             Setup {
                 mode: text("mode").into(),
                 operands: texts(operands),
                 script: text("script").into(),
                 bash_version: (version[0], version[1]),
                 lane_descriptors: text("descriptors").split(' ').filter_map(|fd| fd.parse().ok()).collect(),
-                restore_options: if options.is_empty() { String::new() } else { format!("builtin set -{options}\n") },
+
                 functions: functions.lines().filter_map(|line| line.rsplit(' ').next()).map(Into::into).collect(),
                 declarations: Declaration::all(&texts(declarations)),
                 read_only: bash::attributes(&read_only).into_iter().map(|(name, _)| name.into()).collect(),
@@ -7016,7 +7014,7 @@ mod framing {
 /// The log, and everything else that goes to stderr. Neither may ever stop the server.
 #[forbid(unsafe_code)]
 mod log {
-    use super::{outlet::Outlet, setup::Setup, sys};
+    use super::{outlet::Outlet, sys};
     use std::cell::{OnceCell, RefCell};
     use std::fs::File;
     use std::io::Write;
@@ -7030,11 +7028,12 @@ mod log {
         static STDERR: RefCell<Option<Outlet>> = RefCell::new(sys::duplicate(2).ok().map(Outlet::new));
     }
 
-    pub fn configure(setup: &Setup) {
+    pub fn configure(files: &[PathBuf], mirrors_to_stderr: bool) {
         // A host may give us a socket for stderr, which cannot be opened by a path.
-        let is_stderr = |path: &PathBuf| ["/dev/stderr", "/dev/stdout", "/dev/fd/2"].iter().any(|name| path.as_os_str() == *name);
-        let (streams, files): (Vec<_>, _) = setup.log_files.iter().cloned().partition(is_stderr);
-        TARGETS.with(|targets| drop(targets.set((files, setup.logs_to_stderr || !streams.is_empty()))));
+        let is_stderr =
+            |path: &PathBuf| ["/dev/stderr", "/dev/stdout", "/dev/fd/2"].iter().any(|name| path.as_os_str() == *name);
+        let (streams, files): (Vec<_>, _) = files.iter().cloned().partition(is_stderr);
+        TARGETS.with(|targets| drop(targets.set((files, mirrors_to_stderr || !streams.is_empty()))));
     }
 
     pub fn info(message: fmt::Arguments) {

@@ -21,6 +21,7 @@ esac
 builtin set -euo pipefail
 
 _mcp_version=0.1.0
+_mcp_bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 _mcp_shim=${BASH_SOURCE[0]}
 [[ $_mcp_shim == /* ]] || _mcp_shim=$PWD/$_mcp_shim
 
@@ -107,7 +108,7 @@ _mcp_log() {
     [[ ${MCP_LOG_FILE:-/dev/null} != /dev/null || -n ${MCP_EXTRA_LOG_FILE-} ||
         ${MCP_LOG_STDERR-} == 1 ]] || builtin return 0
     builtin local _mcp_line="[${1-}] ${2-}" _mcp_file _mcp_time
-    if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 402)); then
+    if ((_mcp_bash >= 402)); then
         builtin printf -v _mcp_time '%(%Y-%m-%d %H:%M:%S)T' -1
     else
         _mcp_time=$(builtin command -p date '+%Y-%m-%d %H:%M:%S') || _mcp_time=
@@ -261,14 +262,12 @@ _mcp_follow() {
 # The first order, after the helper has set _mcp_pid, _mcp_self, _mcp_prefix and _mcp_path.
 # _mcp_describe MODE OPERAND...
 _mcp_describe() {
-    builtin local _mcp_options="${_mcp_flags//[!ax]/}" _mcp_name
+    builtin local _mcp_name
     builtin local -a _mcp_variables
-    # Without BASH_XTRACEFD, a trace could only go into the tool's result.
-    ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 401)) || _mcp_options=${_mcp_options//x/}
-    _mcp_variables=("mode=$1" "script=$0" "bash=$BASH_VERSION" "options=$_mcp_options"
+    _mcp_variables=("mode=$1" "script=$0" "bash=$BASH_VERSION"
         "descriptors=${_mcp_fds[4]} ${_mcp_fds[5]} ${_mcp_fds[6]} ${_mcp_fds[7]}")
-    for _mcp_name in MCP_{TOOLS_{LIST_FILE,DIR},{CONFIG,LOG,EXTRA_LOG}_FILE,{LOG,TOOL}_STDERR} \
-        MCP_{TOOL_TIMEOUT,MAX_OUTPUT_BYTES,MAX_PARALLEL}; do
+    for _mcp_name in MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_LOG_FILE MCP_EXTRA_LOG_FILE \
+        MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL; do
         _mcp_variables+=("$_mcp_name=${!_mcp_name-}")
     done
     builtin shift
@@ -377,17 +376,22 @@ _mcp_start_lane() {
 
 # Keeps one worker forked ahead. Jobs come on stdin, and reports go to stdout.
 _mcp_lane() {
-    builtin local _mcp_worker _mcp_code _mcp_woken _mcp_job _mcp_last_job _mcp_options _mcp_restore
+    builtin local _mcp_worker _mcp_code _mcp_woken _mcp_job _mcp_last_job _mcp_state _mcp_restore
+    builtin local _mcp_options="${_mcp_flags//[!ax]/}" _mcp_tool='' _mcp_variables=''
     _mcp_notices=${_mcp_fds[4]} _mcp_questions=${_mcp_fds[5]}
     _mcp_answers=${_mcp_fds[6]} _mcp_ticket=${_mcp_fds[7]}
     _mcp_root='' _mcp_wants_progress='' _mcp_stdout=''
+    builtin unset _mcp_arguments
     builtin export MCP_CALL_TMPDIR=
+    builtin set +m
     builtin trap - EXIT ERR
     # A handler, where ignoring them would be inherited by tools.
     builtin trap _mcp_woken=1 INT TERM HUP PIPE
-    [[ $_mcp_flags != *x* ]] || BASH_XTRACEFD=${BASH_XTRACEFD:-$_mcp_stderr}
+    # The author's trace must not go into results. Before Bash 4.1 it can go nowhere else.
+    ((_mcp_bash >= 401)) || _mcp_options=${_mcp_options//x/}
+    [[ $_mcp_options != *x* ]] || BASH_XTRACEFD=${BASH_XTRACEFD:-$_mcp_stderr}
     if builtin declare -F mcp_before_tool_call >/dev/null; then
-        _mcp_options=$SHELLOPTS:${BASHOPTS-}
+        _mcp_state=$SHELLOPTS:${BASHOPTS-}
         _mcp_restore=$'\n'$(builtin shopt -p && builtin set +o)
         _mcp_restore=${_mcp_restore//$'\n'/$'\nbuiltin '}
     fi
@@ -407,11 +411,28 @@ _mcp_lane() {
     done
 }
 
+# The job points the streams, sets variables, and leaves its command in "$@". The author's
+# code runs outside `eval`, where Bash 5.2 would meet its `set -e` with an internal error.
 _mcp_work() {
     builtin set +m
     _mcp_last_job=$!
     IFS='' TMOUT=0 builtin read -r -d '' _mcp_job || builtin exit 129
     builtin eval "$_mcp_job"
+    MCP_CALL_TMPDIR=$_mcp_root/tmp
+    if [[ -n $_mcp_tool ]]; then
+        # The hook's own `set -e` must not turn its `return 1` into an exit.
+        builtin trap '[[ ${FUNCNAME[0]} != _mcp_work ]] || builtin set +e' ERR
+        [[ -z $_mcp_options ]] || builtin set "-$_mcp_options"
+        mcp_before_tool_call "$_mcp_tool" "${_mcp_arguments-$(<"$_mcp_root/arguments")}" >>"$_mcp_hook_output" 2>&1
+        {
+            _mcp_code=$?
+            builtin trap - ERR
+            _mcp_after_hook "$_mcp_code"
+        } 2>/dev/null
+        builtin eval "$_mcp_variables"
+    fi
+    [[ -z $_mcp_options ]] || builtin set "-$_mcp_options"
+    "$@" "${_mcp_arguments-$(<"$_mcp_root/arguments")}"
     # This lets the helper answer before we have exited. An EXIT trap prints
     # ahead of the notice and so spoils it, as it should.
     {
@@ -425,16 +446,10 @@ _mcp_work() {
     builtin exit "$_mcp_code"
 }
 
-# A hook's own `set -e` must not turn its `return 1` into an exit.
-_mcp_before_hook() {
-    builtin trap '[[ ${FUNCNAME[0]} != _mcp_work ]] || builtin set +e' ERR
-}
-
 # _mcp_after_hook STATUS
 _mcp_after_hook() {
-    builtin set +eux
-    builtin trap - ERR
-    if [[ -z ${BASHOPTS-} || $SHELLOPTS:$BASHOPTS != "$_mcp_options" ]]; then
+    builtin set +ex
+    if [[ -z ${BASHOPTS-} || $SHELLOPTS:$BASHOPTS != "$_mcp_state" ]]; then
         builtin eval "$_mcp_restore"
     fi
     builtin printf '\0%s\0' "hook $1" >&"$_mcp_notices"
@@ -443,11 +458,12 @@ _mcp_after_hook() {
 
 # ---- Descriptors ----
 
-# Sets _mcp_fds to COUNT descriptors that are not open, away from the numbers that authors pick.
+# _mcp_find_descriptors COUNT [FIRST]
+# Sets _mcp_fds to descriptors that are not open: by default, away from those that authors pick.
 _mcp_find_descriptors() {
     builtin local _mcp_fd
     _mcp_fds=()
-    for ((_mcp_fd = 41; ${#_mcp_fds[@]} < $1; _mcp_fd++)); do
+    for ((_mcp_fd = ${2-41}; ${#_mcp_fds[@]} < $1; _mcp_fd++)); do
         [[ -e /dev/fd/$_mcp_fd ]] || _mcp_fds+=("$_mcp_fd")
     done
 }
@@ -492,7 +508,11 @@ _mcp_guard_stdout() {
     *\;run_mcp_server | *\;run_mcp_server\$@ | *\;run_mcp_cli | *\;run_mcp_cli\$@ | *\;run_mcp_cliserve)
         _mcp_find_descriptors 1
         _mcp_stdout=${_mcp_fds[0]}
-        _mcp_redirect "$_mcp_stdout>&1 1>&2"
+        # Bash's own saved copy of stdout closes on exec, and so does a copy of that copy.
+        # A program that the script starts meanwhile then cannot hold the client's pipe open.
+        _mcp_find_descriptors 1 10
+        _mcp_redirect "$_mcp_stdout>&${_mcp_fds[0]}" >&2
+        _mcp_redirect '1>&2'
         ;;
     esac
 }
@@ -517,7 +537,7 @@ _mcp_find_helper() {
         _mcp_shim=$_mcp_rest
     done
     _mcp_folder=${_mcp_shim%/*}
-    for _mcp_helper in "$_mcp_folder"/mcpserver_core{"-$_mcp_os-$_mcp_arch",}; do
+    for _mcp_helper in "$_mcp_folder/mcpserver_core-$_mcp_os-$_mcp_arch" "$_mcp_folder/mcpserver_core"; do
         [[ ! -f $_mcp_helper ]] || { _mcp_check_helper; builtin return; }
     done
 

@@ -63,11 +63,12 @@ fn a_tool_keeps_the_authors_descriptors_and_has_none_that_reach_the_client() {
     let scratch = Scratch::with_names(&["t"]);
     let mut server = scratch.serve(
         r#"exec 9>mine
+        for ((fd = 3; fd < 255; fd++)); do [[ ! -e /dev/fd/$fd || $fd == "$_mcp_stdout" ]] || inherited[fd]=1; done
         tool_t() {
             echo kept >&9
+            for fd in $_mcp_notices $_mcp_questions $_mcp_answers $_mcp_ticket; do inherited[fd]=1; done
             for ((fd = 3; fd < 255; fd++)); do
-                [[ ! -e /dev/fd/$fd ]] || ((fd == 9 || fd == _mcp_notices || fd == _mcp_questions || fd == _mcp_answers || fd == _mcp_ticket)) ||
-                    [[ ! -p /dev/fd/$fd && ! -S /dev/fd/$fd ]] || [[ /dev/fd/$fd -ef /dev/fd/1 ]] || echo "leaked $fd"
+                [[ ! -p /dev/fd/$fd && ! -S /dev/fd/$fd || -n ${inherited[fd]-} ]] || echo "leaked $fd"
             done
         }"#,
     );

@@ -140,6 +140,7 @@ fn round(seed: u64) {
         _ => {}
     }
     server.close_input();
+    scratch.write("log", format!("seed {seed}, {fault}"));
     let (status, replies) = server.wait();
     let context = format!("seed {seed}, {fault}, {status}");
     let mut answered: Vec<_> = replies.iter().map(|reply| reply["id"].as_u64().unwrap() as usize).collect();

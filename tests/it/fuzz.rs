@@ -39,12 +39,12 @@ fn a_pattern_is_refused_or_matched_and_never_differently_from_ecma_262() {
         let (pattern, text) = (random.text(&pieces, 8), random.text(&["a", "b", "1", "é", "-"], 4));
         validator.load(json!({"properties": {"p": {"pattern": pattern}}}));
         let verdict = validator.verdict(json!({"p": text}));
-        // The oracle backtracks, and would not come back from such a count.
+        // The oracle would not come back from such a count.
         if !verdict.contains("does not compile")
             && !pattern.contains("999")
             && let Ok(oracle) = regress::Regex::with_flags(&pattern, "u")
         {
-            assert_eq!(verdict == "ran", oracle.find(&text).is_some(), "{pattern} on {text}");
+            assert_eq!(verdict == "ran", crate::patterns::finds(&oracle, &text), "{pattern} on {text}");
         }
     }
 }

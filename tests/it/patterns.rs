@@ -13,6 +13,11 @@ fn assert_sorts(validator: &mut Validator, pattern: &str, yes: Vec<String>, no: 
     assert_eq!(validator.verdict(json!({"yes": yes, "no": no})), "ran", "{pattern}");
 }
 
+/// Not the default executor, which backtracks without end on some nested loops.
+pub fn finds(oracle: &regress::Regex, text: &str) -> bool {
+    regress::backends::find::<regress::backends::PikeVMExecutor>(oracle, text, 0).next().is_some()
+}
+
 fn generate(random: &mut Random, depth: usize) -> String {
     let atoms = [
         "a",
@@ -63,7 +68,7 @@ fn generated_patterns_agree_with_an_established_engine() {
         let (pattern, any_case) = (generate(&mut random, 2), random.below(5) == 0);
         let oracle = regress::Regex::with_flags(&pattern, if any_case { "ui" } else { "u" }).unwrap();
         let texts = (0..30).map(|_| random.text(&["a", "a", "b", "A", "é", "É", "😀", "1", " ", "\n", "-", "."], 6));
-        let (yes, no) = texts.partition(|text| oracle.find(text).is_some());
+        let (yes, no) = texts.partition(|text| finds(&oracle, text));
         assert_sorts(&mut validator, &format!("{}{pattern}", if any_case { "(?i)" } else { "" }), yes, no);
     }
 }

@@ -97,7 +97,7 @@ impl Scratch {
     /// The Bash under test, running `server.sh`: the `source` line, then `body`.
     pub fn script(&self, body: &str) -> Command {
         let mut command = self.command(bash());
-        command.arg(self.write("server.sh", format!("source '{SHIM}'\n{body}\n")));
+        command.arg(self.write_executable("server.sh", format!("source '{SHIM}'\n{body}\n")));
         command
     }
 
@@ -143,6 +143,10 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         if std::thread::panicking() {
+            let pids: Vec<_> = self.processes().iter().map(i32::to_string).collect();
+            let listing =
+                Command::new("ps").args(["-o", "pid,ppid,pgid,stat,wchan,args", "-p", &pids.join(",")]).output();
+            eprintln!("{}", String::from_utf8_lossy(&listing.map(|output| output.stdout).unwrap_or_default()));
             let log = self.read("log");
             eprintln!(
                 "end of the log: {:#?}",
