@@ -2363,13 +2363,12 @@ mod declare {
         let mut code = format!("builtin local +x {}||builtin exit\n", names.join(" "));
         for Parameter { name, variable, kind, is_list, default } in parameters {
             let value = given.get(name).or(default.as_ref());
-            let word = if *is_list { arguments::list(*kind, value) } else { arguments::word(*kind, value) };
-            let word = word.map_err(|problem| format!("{name} {problem}"))?;
+            let assign = if *is_list { arguments::list } else { arguments::scalar };
+            code += &assign(variable, *kind, value).map_err(|problem| format!("{name} {problem}"))?;
             // Before 4.4, nounset takes an empty array for an unset one.
-            if word == "()" && setup.bash_version < (4, 4) {
+            if code.ends_with("=()\n") && setup.bash_version < (4, 4) {
                 code += "builtin set +u\n";
             }
-            code.extend([variable, "=", &word, "\n"]);
         }
         Ok(code)
     }
@@ -2874,7 +2873,7 @@ mod runner {
 
         pub fn watch(&self, poll: &mut Poll) {
             poll.until(self.has_news.then(std::time::Instant::now));
-            self.lanes.watch(poll);
+            self.lanes.watch(poll, self.jobs.iter().any(Job::is_waiting));
             self.jobs.iter().for_each(|job| job.watch(poll));
             self.drained.iter().for_each(|pipe| poll.read(&pipe.ours));
         }
@@ -3095,6 +3094,7 @@ mod job {
                     self.groups = Groups::new(lanes.session, [worker]);
                     self.phase = Phase::Running;
                     lanes.assign(worker, self.id, &code, self.root.as_ref());
+                    self.root.iter_mut().for_each(Root::hold_open);
                 }
                 Err(error) => {
                     let (name, reason) = (&self.task.name, words::reason(&error));
@@ -3341,7 +3341,9 @@ mod lanes {
         lanes: Vec<Lane>,
         started: u64,
         failures: usize,
-        is_closed: bool,
+        /// A lane was still forking when last heard. With a second, one can work while one forks.
+        was_slow: bool,
+        closed_at: Option<Instant>,
     }
 
     #[derive(Clone, Copy, PartialEq)]
@@ -3360,7 +3362,8 @@ mod lanes {
         number: u64,
         state: State,
         group: Option<Group>,
-        worker: Option<(Group, Option<Birth>)>,
+        worker: Option<Group>,
+        birth: Option<Birth>,
         /// The directory of the job in hand, for long answers.
         root: Option<PathBuf>,
         has_worked: bool,
@@ -3379,19 +3382,24 @@ mod lanes {
 
     impl<'a> Lanes<'a> {
         pub fn new(setup: &'a Setup, shell: Shell, session: Session) -> Self {
-            Lanes { shell, session, setup, lanes: Vec::new(), started: 0, failures: 0, is_closed: false }
+            Lanes {
+                shell,
+                session,
+                setup,
+                lanes: Vec::new(),
+                started: 0,
+                failures: 0,
+                was_slow: false,
+                closed_at: None,
+            }
         }
 
         /// Starts or ends lanes to suit the jobs that wait. Fails if they wait in vain.
         pub fn provide(&mut self, waiting: usize, wants_spare: bool) -> Result<(), String> {
             let count = |wanted: fn(&Lane) -> bool| self.lanes.iter().filter(|lane| wanted(lane)).count();
             let (open, busy) = (count(Lane::is_open), count(Lane::is_engaged));
-            // While one lane reaps and forks, another can already take the next call.
-            let warm = if self.setup.is_serving() && !self.is_closed {
-                1 + usize::from(waiting > 0 && self.lanes.iter().any(|lane| lane.has_worked))
-            } else {
-                0
-            };
+            let is_warm = self.setup.is_serving() && self.closed_at.is_none();
+            let warm = if is_warm { 1 + usize::from(self.was_slow && waiting > 0) } else { 0 };
             let wanted = warm.max(busy + waiting + usize::from(wants_spare));
             let mut failure = String::from("the server's shell could not start a process for it");
             for _ in open..wanted {
@@ -3431,26 +3439,29 @@ mod lanes {
 
         /// If the job cannot be written, the lane closes, and reports its worker as killed.
         pub fn assign(&mut self, worker: Group, job: JobId, code: &str, root: Option<&Root>) {
-            let Some(lane) = self.lanes.iter_mut().find(|lane| lane.state == State::Idle(worker)) else {
-                return;
-            };
-            lane.jobs.take_if(|pipe| pipe.ours.write_all(&[code.as_bytes(), b"\0"].concat()).is_err());
+            let Some(index) = self.lanes.iter().position(|lane| lane.state == State::Idle(worker)) else { return };
+            let lane = &mut self.lanes[index];
+            lane.jobs.take_if(|pipe| pipe.ours.write_all(framed(code).as_bytes()).is_err());
             (lane.state, lane.has_worked, self.failures) = (State::Busy(job), true, 0);
             lane.root = root.map(|root| root.path.clone());
+            lane.birth = Birth::of(worker.id());
+            // Lanes take turns, so that the next job gets the worker that has had longest to get ready.
+            self.lanes[index..].rotate_left(1);
         }
 
         pub fn close(&mut self) {
-            self.is_closed = true;
+            self.closed_at = Some(Instant::now());
             self.lanes.iter_mut().filter(|lane| !matches!(lane.state, State::Starting(_))).for_each(Lane::close);
         }
 
         pub fn is_closing(&self) -> bool {
-            self.is_closed && !self.lanes.is_empty()
+            !self.lanes.is_empty() && self.closed_at.is_some_and(|closed_at| closed_at.elapsed() < GRACE)
         }
 
-        pub fn watch(&self, poll: &mut Poll) {
+        /// A lane between jobs is left unread until a worker is wanted, which saves two wake-ups a call.
+        pub fn watch(&self, poll: &mut Poll, wants_worker: bool) {
             self.shell.watch(poll);
-            for lane in &self.lanes {
+            for lane in self.lanes.iter().filter(|lane| wants_worker || lane.state != State::Forking) {
                 [&lane.reports, &lane.notices, &lane.questions].iter().for_each(|(pipe, _)| poll.read(&pipe.ours));
                 if let State::Starting(deadline) | State::Closing(deadline) = lane.state {
                     poll.until(Some(deadline));
@@ -3467,9 +3478,12 @@ mod lanes {
                     lane.reports.0.theirs.take_if(|_| group.is_none());
                 }
             }
+            self.was_slow = false;
             self.lanes.retain_mut(|lane| {
+                let was_forking = lane.state == State::Forking && poll.can_read(&lane.reports.0.ours);
                 let lives = lane.receive(poll, self.session, self.shell.is_gone(), &mut news);
-                if self.is_closed && !matches!(lane.state, State::Starting(_)) {
+                self.was_slow |= was_forking && lane.state == State::Forking;
+                if self.closed_at.is_some() && !matches!(lane.state, State::Starting(_)) {
                     lane.close();
                 }
                 self.failures += usize::from(!lives && !lane.has_worked);
@@ -3496,6 +3510,7 @@ mod lanes {
                 state: State::Starting(Instant::now() + START_CHECK),
                 group: None,
                 worker: None,
+                birth: None,
                 root: None,
                 has_worked: false,
                 jobs: Some(jobs),
@@ -3556,8 +3571,7 @@ mod lanes {
                     self.state = State::Starting(Instant::now() + START_CHECK);
                 }
                 State::Closing(due) if due <= Instant::now() => {
-                    let worker = self.worker.as_ref().map(|(worker, _)| *worker);
-                    Groups::new(session, self.group.into_iter().chain(worker)).kill();
+                    Groups::new(session, self.group.into_iter().chain(self.worker)).kill();
                     lives = false;
                 }
                 State::Busy(job) if !lives => news.push((job, News::LaneLost)),
@@ -3572,14 +3586,14 @@ mod lanes {
             let (kind, number) = report.split_once(' ')?;
             let (number, state) = (number.parse().ok()?, self.state);
             if kind == "ready" {
-                self.worker = Group::led_by(number, session).map(|worker| (worker, Birth::of(number)));
-                match &self.worker {
-                    Some((worker, _)) if self.is_open() => self.state = State::Idle(*worker),
+                self.worker = Group::led_by(number, session);
+                match self.worker {
+                    Some(worker) if self.is_open() => self.state = State::Idle(worker),
                     _ => self.close(),
                 }
                 return None;
             }
-            (self.worker, self.root) = (None, None);
+            (self.worker, self.birth, self.root) = (None, None, None);
             if number > 128 || self.jobs.is_none() {
                 self.close();
             } else {
@@ -3593,7 +3607,7 @@ mod lanes {
             let (kind, rest) = notice.split_at(sys::find(b' ', notice)?);
             let text = words::decode(&rest[1..]);
             let news = match kind {
-                b"returned" if self.worker.as_ref()?.1.as_ref()?.has_reaped_nothing() => {
+                b"returned" if self.birth.take()?.can_only_exit() => {
                     let status = text.parse().ok()?;
                     self.state = State::Forking;
                     News::ReturnedAlone(status)
@@ -3620,9 +3634,14 @@ mod lanes {
                 let code =
                     self.root.as_ref().and_then(|root| root::short_code(root, "answer", ask::answer(&question)).ok());
                 // Failure means that the asker is gone.
-                let _ = self.answers.ours.write_all((code.unwrap_or_default() + "\0").as_bytes());
+                let _ = self.answers.ours.write_all(framed(&code.unwrap_or_default()).as_bytes());
             }
         }
+    }
+
+    /// Five digits of length, then the code. Bash counts characters, so it must be ASCII.
+    fn framed(code: &str) -> String {
+        format!("{:05}{code}\n", code.len() + 1)
     }
 }
 
@@ -3639,6 +3658,9 @@ mod shell {
     use std::fs::File;
     use std::io::{self, Write};
     use std::path::{Path, PathBuf};
+    use std::time::{Duration, Instant};
+
+    const NUDGE_DELAY: Duration = Duration::from_millis(20);
 
     pub struct Shell {
         /// How the names of our directories begin.
@@ -3646,6 +3668,9 @@ mod shell {
         /// Whether the shell can open our pipes directly. If not, they are FIFOs.
         pub has_paths: bool,
         lifeline: Option<File>,
+        /// Bash leaves a signal that comes just as it begins to `read` untrapped until the read
+        /// returns. So soon after each order, when that is likely, an empty order follows.
+        nudge: Option<Instant>,
         control: (Pipe, Records),
     }
 
@@ -3660,7 +3685,7 @@ mod shell {
             let control = Pipe::new(Direction::FromShell, fifos.as_ref().map(|root| root.path.join("control")))?;
             let (pid, quoted_prefix, path) =
                 (std::process::id(), bash::quote_path(&prefix), bash::quote_path(&control.path));
-            let mut shell = Shell { prefix, has_paths, lifeline, control: (control, Records::default()) };
+            let mut shell = Shell { prefix, has_paths, lifeline, nudge: None, control: (control, Records::default()) };
             let parent = std::os::unix::process::parent_id();
             let facts = format!("_mcp_pid={pid} _mcp_self={parent} _mcp_prefix={quoted_prefix} _mcp_path={path}");
             shell.say(&format!("{VERSION}\0{facts};_mcp_describe \"$@\""));
@@ -3691,6 +3716,7 @@ mod shell {
 
         pub fn watch(&self, poll: &mut Poll) {
             self.lifeline.iter().chain([&self.control.0.ours]).for_each(|file| poll.read(file));
+            poll.until(self.nudge);
         }
 
         /// Returns the number and the pid of each lane that the shell has forked.
@@ -3717,9 +3743,13 @@ mod shell {
                 self.control.1.fill(&self.control.0.ours);
             }
             self.lifeline.take_if(|lifeline| poll.can_read(lifeline));
+            if self.nudge.is_some_and(|due| due <= Instant::now()) {
+                self.say("");
+            }
         }
 
         fn say(&mut self, code: &str) {
+            self.nudge = (!code.is_empty()).then(|| Instant::now() + NUDGE_DELAY);
             self.lifeline.take_if(|lifeline| lifeline.write_all(format!("{code}\0").as_bytes()).is_err());
         }
     }
@@ -3869,19 +3899,16 @@ mod arguments {
                 }
                 None => document.get(name),
             };
-            let word = match kind {
-                None => word(Kind::Text, value),
-                Some("int") => word(Kind::Int, value),
-                Some("flag") => word(Kind::Flag, value),
-                Some("json") => word(Kind::Json, value),
-                Some("array") => list(Kind::Text, value),
-                Some("keys") => keys(value),
-                Some(kind) => {
-                    return Err(format!("unknown kind {kind} in {spec}; use int, flag, array, keys or json"));
-                }
+            let assigned = match kind {
+                None => scalar(name, Kind::Text, value),
+                Some("int") => scalar(name, Kind::Int, value),
+                Some("flag") => scalar(name, Kind::Flag, value),
+                Some("json") => scalar(name, Kind::Json, value),
+                Some("array") => list(name, Kind::Text, value),
+                Some("keys") => keys(name, value),
+                Some(kind) => return Err(format!("unknown kind {kind} in {spec}; use int, flag, array, keys or json")),
             };
-            let word = word.map_err(|problem| format!("{} {problem}", pointer.unwrap_or(name)))?;
-            if flags.contains('a') && !word.starts_with('(') {
+            if flags.contains('a') {
                 code.extend([name, "=()\n"]);
             }
             // Bash 4.3 does not list a variable that is declared but not yet set.
@@ -3891,7 +3918,7 @@ mod arguments {
                     "{name}=1+1;[[ ${{{name}-}} == 1+1 ]]||{{ _mcp_status=1 _mcp_error={refusal};builtin return;}}\n"
                 );
             }
-            code.extend([name, "=", &word, "\n"]);
+            code += &assigned.map_err(|problem| format!("{} {problem}", pointer.unwrap_or(name)))?;
         }
         Ok(code)
     }
@@ -3921,8 +3948,12 @@ mod arguments {
         (text.is_empty() || text.starts_with('/')) && text.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']))
     }
 
-    /// The value as one quoted Bash word.
-    pub fn word(kind: Kind, value: Option<&Value>) -> Result<String, String> {
+    /// The Bash that assigns the value to a plain variable.
+    pub fn scalar(name: &str, kind: Kind, value: Option<&Value>) -> Result<String, String> {
+        Ok([name, "=", &word(kind, value)?, "\n"].concat())
+    }
+
+    fn word(kind: Kind, value: Option<&Value>) -> Result<String, String> {
         let text = match (kind, value) {
             (Kind::Json, Some(value)) => json::text(value).into(),
             (_, None | Some(Value::Null)) | (Kind::Flag, Some(Value::Bool(false))) => "".into(),
@@ -3940,22 +3971,31 @@ mod arguments {
         quoted(&text)
     }
 
-    /// The value as a Bash array.
-    pub fn list(kind: Kind, value: Option<&Value>) -> Result<String, String> {
+    /// The Bash that assigns the value to an array.
+    pub fn list(name: &str, kind: Kind, value: Option<&Value>) -> Result<String, String> {
         let items = value.filter(|value| !value.is_null()).map_or(&[][..], json::as_list);
-        array(items.iter().map(|item| word(kind, Some(item))))
+        array(name, items.iter().map(|item| word(kind, Some(item))))
     }
 
-    fn keys(value: Option<&Value>) -> Result<String, String> {
+    fn keys(name: &str, value: Option<&Value>) -> Result<String, String> {
         match value {
-            None | Some(Value::Null) => Ok("()".into()),
-            Some(Value::Object(members)) => array(members.keys().map(|key| quoted(key))),
+            None | Some(Value::Null) => array(name, std::iter::empty()),
+            Some(Value::Object(members)) => array(name, members.keys().map(|key| quoted(key))),
             Some(other) => Err(format!("must be an object, not {}", json::brief(other))),
         }
     }
 
-    fn array(words: impl Iterator<Item = Result<String, String>>) -> Result<String, String> {
-        Ok(format!("({})", words.collect::<Result<Vec<_>, _>>()?.join(" ")))
+    fn array(name: &str, words: impl Iterator<Item = Result<String, String>>) -> Result<String, String> {
+        let (mut whole, mut repairs) = (format!("{name}=("), String::new());
+        for (index, word) in words.enumerate() {
+            let word = word?;
+            whole.extend([&word, " "]);
+            // Between parentheses, Bash 3.2 garbles the two bytes that it uses as marks of its own.
+            if word.contains(r"\001") || word.contains(r"\177") {
+                repairs += &format!("{name}[{index}]={word}\n");
+            }
+        }
+        Ok(whole + ")\n" + &repairs)
     }
 
     fn quoted(text: &str) -> Result<String, String> {
@@ -4070,15 +4110,20 @@ mod root {
     use std::io::{self, ErrorKind, Write};
     use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
     use std::path::{Path, PathBuf};
+    use std::sync::LazyLock;
+    use std::sync::mpsc::{SyncSender, sync_channel};
     use std::time::Duration;
 
-    /// Bash reads a pipe a byte at a time, so anything longer goes by file.
+    /// Longer code goes by file: a job must fit in the smallest pipe, and Bash 3.2
+    /// reads a pipe a byte at a time.
     const MAX_INLINE: usize = 1024;
     const STEM: &str = "mcp-call.";
     const PREFIX_DIGITS: usize = 10;
 
     pub struct Root {
         pub path: PathBuf,
+        /// Keeps the directories' blocks allocated. See `hold_open`.
+        handles: Vec<File>,
     }
 
     /// How the names of this engine's roots begin.
@@ -4100,14 +4145,22 @@ mod root {
             let mut path = prefix.as_os_str().to_owned();
             path.push(format!("{:08x}{group:x}", sys::random() as u32));
             DirBuilder::new().mode(0o700).create(&path)?;
-            Ok(Root { path: path.into() })
+            Ok(Root { path: path.into(), handles: Vec::new() })
+        }
+
+        /// A file system frees a removed directory's blocks when its last handle closes, and may
+        /// wait for the disk then. With handles open, that wait can be left to another thread.
+        pub fn hold_open(&mut self) {
+            let open =
+                |path| File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path).ok();
+            self.handles = [self.path.join("tmp"), self.path.clone()].into_iter().filter_map(open).collect();
         }
 
         /// The assignment that gives a worker its arguments. Without it, the worker reads the file.
         pub fn arguments(&self, text: &str) -> io::Result<String> {
-            match text.len() {
-                0..=MAX_INLINE => Ok(format!("_mcp_arguments={}", bash::quote(text))),
-                _ => write(&self.path, "arguments", text).map(|_| String::new()),
+            match (text.len() <= MAX_INLINE).then(|| bash::quote(text)).filter(|word| word.len() <= 2 * MAX_INLINE) {
+                Some(word) => Ok(format!("_mcp_arguments={word}")),
+                None => write(&self.path, "arguments", text).map(|_| String::new()),
             }
         }
     }
@@ -4140,7 +4193,20 @@ mod root {
             if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
                 log::warn(format_args!("Cannot remove call directory {}: {}", path.display(), words::reason(&error)));
             }
+            if !self.handles.is_empty() {
+                close_elsewhere(std::mem::take(&mut self.handles));
+            }
         }
+    }
+
+    /// If that thread is behind, or could not start, the handles are closed here after all.
+    fn close_elsewhere(handles: Vec<File>) {
+        static CLOSER: LazyLock<SyncSender<Vec<File>>> = LazyLock::new(|| {
+            let (sender, receiver) = sync_channel(8);
+            sys::spawn_without_signals(move || receiver.into_iter().for_each(drop));
+            sender
+        });
+        let _ = CLOSER.try_send(handles);
     }
 
     /// Gives back the permissions that a tool took from its directories. Follows no link.
@@ -4170,7 +4236,7 @@ mod root {
             {
                 let id = rest.get(8..).and_then(|digits| sys::Pid::from_str_radix(digits, 16).ok());
                 found.extend(id.and_then(|id| Group::within(id, session)));
-                roots.push(Root { path: entry.path() });
+                roots.push(Root { path: entry.path(), handles: Vec::new() });
             }
         }
         let mut groups = Groups::new(session, found);
@@ -7198,16 +7264,20 @@ mod bash {
 
     /// One word that expands to exactly these bytes, none of which may be NUL.
     ///
-    /// Single quotes are safe in every locale. A backslash inside double quotes is not:
-    /// some multibyte encodings take it for part of the character before it.
+    /// The word is printable ASCII and newlines, so no locale can change how it parses.
     pub fn quote(text: impl AsRef<[u8]>) -> String {
-        let mut word = String::with_capacity(text.as_ref().len() + 2);
-        word.push('\'');
-        for chunk in text.as_ref().utf8_chunks() {
-            for (index, piece) in chunk.valid().split('\'').enumerate() {
-                word.extend([if index == 0 { "" } else { r"'\''" }, piece]);
+        let text = text.as_ref();
+        let is_plain = |byte: &u8| matches!(byte, b' '..=b'&' | b'('..=b'~' | b'\n');
+        let needs_escapes = !text.iter().all(is_plain);
+        let mut word = String::with_capacity(text.len() + 3);
+        word += if needs_escapes { "$'" } else { "'" };
+        for &byte in text {
+            if is_plain(&byte) && !(needs_escapes && byte == b'\\') {
+                word.push(byte.into());
+            } else {
+                word.push('\\');
+                word.extend([6, 3, 0].map(|shift| char::from(b'0' + (byte >> shift & 7))));
             }
-            word.extend(chunk.invalid().iter().map(|byte| format!(r"'$'\x{byte:02x}''")));
         }
         word + "'"
     }
@@ -7387,15 +7457,16 @@ mod json {
 
     /// How many bytes `text` spends on this byte of a string.
     pub fn escaped_length(byte: u8) -> usize {
-        match byte {
-            b'"' | b'\\' | 8 | b'\t' | b'\n' | 12 | b'\r' => 2,
-            0..32 | 0x7f => 6,
-            _ => 1,
-        }
+        let is_short = (byte == b'"') | (byte == b'\\') | (byte.wrapping_sub(8) < 6) & (byte != 11);
+        let is_control = (byte < 32) | (byte == 0x7f);
+        usize::from(1 + u8::from(is_short) + 5 * u8::from(is_control & !is_short))
     }
 
     pub fn escaped_size(bytes: &[u8]) -> usize {
-        bytes.iter().copied().map(escaped_length).sum()
+        // Sums of 32 fit in a byte, which lets the compiler do many at once.
+        let size = |chunk: &[u8]| chunk.iter().fold(0_u8, |sum, byte| sum + escaped_length(*byte) as u8);
+        let chunks = bytes.chunks_exact(32);
+        usize::from(size(chunks.remainder())) + chunks.map(|chunk| usize::from(size(chunk))).sum::<usize>()
     }
 
     /// A string as it is, and anything else as JSON.
@@ -7816,6 +7887,19 @@ mod sys {
         unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &action.sa_mask, ptr::null_mut()) };
     }
 
+    /// Starts a thread, if it can, that leaves every signal to the main one.
+    pub fn spawn_without_signals(work: impl FnOnce() + Send + 'static) {
+        // SAFETY: a signal set is plain integers.
+        let [mut all, mut before]: [libc::sigset_t; 2] = unsafe { mem::zeroed() };
+        // SAFETY: the set is live.
+        unsafe { libc::sigfillset(&mut all) };
+        // SAFETY: both sets are live. A new thread inherits the mask.
+        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before) };
+        let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(work);
+        // SAFETY: the set is live.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut()) };
+    }
+
     /// The reading end, then the writing end.
     pub fn pipe() -> io::Result<(File, File)> {
         let (reader, writer) = io::pipe()?;
@@ -7949,13 +8033,20 @@ mod sys {
                 File::open(format!("/proc/{pid}/stat")).ok().map(Birth)
             }
 
-            /// Whether it has surely reaped no child: any child would have had page faults.
-            /// A kernel that counts none for the process itself proves nothing.
-            pub fn has_reaped_nothing(&self) -> bool {
-                self.status().is_some_and(|status| {
-                    let mut faults = status.split(' ').skip(7);
-                    faults.next() != Some("0") && faults.next() == Some("0")
-                })
+            /// Whether this forked Bash has surely had no child and has no EXIT trap.
+            ///
+            /// Any reaped child would have had page faults. An EXIT trap makes Bash catch the
+            /// fatal signals. A kernel that leaves these fields at 0 proves nothing.
+            pub fn can_only_exit(&self) -> bool {
+                const FORKED_WITHOUT_EXEC: u64 = 0x40;
+                let bit = |signal: libc::c_int| 1 << (signal - 1);
+                let status = self.status().unwrap_or_default();
+                let field = |number: usize| status.split(' ').nth(number - 3)?.parse::<u64>().ok();
+                let (flags, faults, childrens_faults, caught) = (field(9), field(10), field(11), field(34));
+                flags.is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0)
+                    && faults > Some(0)
+                    && childrens_faults == Some(0)
+                    && caught.is_some_and(|caught| caught & !bit(libc::SIGINT) == bit(libc::SIGCHLD))
             }
 
             /// The fields of proc_pid_stat(5) from `state` on.
@@ -8009,7 +8100,7 @@ mod sys {
                 Some(Birth)
             }
 
-            pub fn has_reaped_nothing(&self) -> bool {
+            pub fn can_only_exit(&self) -> bool {
                 false
             }
         }

@@ -71,11 +71,7 @@ mcp_attach() { _mcp_ticket='' _mcp_ask mcp_attach "${_mcp_root-}" "$@"; }
 # ---- Inside a tool ----
 
 # mcp_args JSON SPEC...
-mcp_args() {
-    builtin local -a _mcp_targets
-    _mcp_targets=("${@:2}")
-    _mcp_ask mcp_args "$BASH_VERSION" "$@"
-}
+mcp_args() { _mcp_ask mcp_args "$BASH_VERSION" "$@"; }
 
 # mcp_json FIELD...
 mcp_json() {
@@ -156,19 +152,25 @@ _mcp_notify() {
 }
 
 # _mcp_ask FUNCTION ARGUMENT...
-# Inside a call the running engine answers, with no new process. The ticket keeps
-# the call's subshells from talking at once.
+# Inside a call the running engine answers, with no new process. The ticket keeps the
+# call's subshells from talking at once. The answer is code that sets _mcp_status.
 _mcp_ask() {
-    builtin local _mcp_code _mcp_status='' _mcp_out='' _mcp_error='' _mcp_failure=''
-    if [[ -n ${_mcp_ticket-} && -d ${_mcp_root-} ]]; then
-        if builtin read -r -d '' -t 1 -u "$_mcp_ticket" _mcp_code; then
-            _mcp_question "$@" >&"$_mcp_questions"
-            IFS='' TMOUT=0 builtin read -r -d '' -u "$_mcp_answers" _mcp_code &&
-                builtin eval "$_mcp_code" && builtin printf '\0' >&"$_mcp_ticket"
-        fi
-        [[ -n $_mcp_status ]] || _mcp_ticket=
+    builtin local _mcp_code _mcp_patience=-r _mcp_status='' _mcp_out='' _mcp_error='' _mcp_failure=''
+    # A real timeout has Bash catch signals, which costs the call its early answer.
+    if [[ -n ${_mcp_ticket-} && -d $_mcp_root ]] && { builtin read -t 0 -u "$_mcp_ticket" || _mcp_patience=-t1; } &&
+        builtin read -d '' "$_mcp_patience" -u "$_mcp_ticket" _mcp_code; then
+        _mcp_question "$@" >&"$_mcp_questions"
+        IFS='' TMOUT=0 builtin read -r -d '' -u "$_mcp_answers" "$_mcp_exactly" 5 _mcp_code &&
+            IFS='' TMOUT=0 builtin read -r -d '' -u "$_mcp_answers" "$_mcp_exactly" "$_mcp_code" _mcp_code &&
+            builtin eval "$_mcp_code" && builtin printf '\0' >&"$_mcp_ticket"
     fi
+    [[ $_mcp_status$_mcp_out == 0 ]] || _mcp_conclude "$@"
+}
+
+# All that a silent success does not need. Bash copies a function each time that it is called.
+_mcp_conclude() {
     if [[ -z $_mcp_status ]]; then
+        _mcp_ticket=
         _mcp_find_helper || builtin return 127
         _mcp_code=$(_mcp_question "$@" | "$_mcp_helper" ask "$_mcp_version") ||
             _mcp_refuse_helper || builtin return 127
@@ -184,7 +186,8 @@ _mcp_ask() {
 _mcp_question() {
     builtin printf '%s\0' "$(($# + 1))" "$@"
     if [[ $1 == mcp_args && $# -gt 3 ]]; then
-        builtin declare -p -- "${_mcp_targets[@]%%[:=]*}" 2>/dev/null || builtin true
+        builtin shift 3
+        builtin declare -p -- "${@%%[:=]*}" 2>&- || builtin true
     fi
     builtin printf '\0'
 }
@@ -246,7 +249,7 @@ _mcp_keep_lifeline() {
 # Carries out the helper's orders until it has gone. Until it has shown that it is
 # ours, what it prints is not an order.
 _mcp_follow() {
-    builtin local _mcp_stamp="${_mcp_pid:+$_mcp_version}"
+    builtin local _mcp_stamp=''
     for (( ; ; )); do
         if IFS='' TMOUT=0 builtin read -r -d '' -u "$_mcp_lifeline" _mcp_order; then
             _mcp_stamp=${_mcp_stamp:-$_mcp_order}
@@ -297,16 +300,21 @@ _mcp_on_signal() {
 _mcp_on_exit() {
     builtin local _mcp_code="$?"
     [[ ${BASHPID-$$} == "$$" && -n ${_mcp_lifeline-} ]] || builtin return 0
-    _mcp_on_signal EXIT
-    _mcp_follow
+    _mcp_drop_lifeline
     _mcp_run_exit_handler "$_mcp_code"
 }
 
-_mcp_finish() {
-    builtin local _mcp_code
-    _mcp_order=$_mcp_pid _mcp_pid=
+# The helper, if it is still there, takes this as the order to end everything.
+_mcp_drop_lifeline() {
+    builtin local _mcp_job="$_mcp_pid"
+    _mcp_pid=
     _mcp_redirect "$_mcp_lifeline<&- $_mcp_control>&-"
-    [[ -z $_mcp_order ]] || builtin wait "$_mcp_order" 2>/dev/null || builtin true
+    [[ -z $_mcp_job ]] || builtin wait "$_mcp_job" 2>/dev/null || builtin true
+}
+
+_mcp_finish() {
+    builtin local _mcp_code=''
+    _mcp_drop_lifeline
     if [[ -z $_mcp_prefix ]]; then
         [[ -n $_mcp_signal ]] || _mcp_refuse_helper || builtin true
     elif [[ -z $_mcp_result ]]; then
@@ -366,21 +374,27 @@ _mcp_start_lane() {
         _mcp_streams="$_mcp_stderr>&2 $_mcp_streams"
     fi
     [[ -z ${_mcp_stdout-} ]] || _mcp_streams+=" $_mcp_stdout>&-"
+    # Disowning one job has Bash set up a large table of statuses. Disowning all does not.
+    builtin local _mcp_disowned=-a
+    ! builtin jobs %% >/dev/null 2>&1 || _mcp_disowned=%%
     builtin set -m
     builtin eval "(_mcp_lane) $_mcp_streams 2>/dev/null &"
     builtin set +m
     builtin printf '%s\0' "$1 $!" >&"$_mcp_control" || builtin true
     _mcp_notify "nested $! $_mcp_prefix"
-    builtin disown "$!" 2>/dev/null || builtin true
+    builtin disown "$_mcp_disowned" 2>/dev/null || builtin true
 }
 
 # Keeps one worker forked ahead. Jobs come on stdin, and reports go to stdout.
 _mcp_lane() {
-    builtin local _mcp_worker _mcp_code _mcp_woken _mcp_job _mcp_last_job _mcp_state _mcp_restore
+    builtin local _mcp_code _mcp_woken='' _mcp_last_job _mcp_state _mcp_restore
     builtin local _mcp_options="${_mcp_flags//[!ax]/}" _mcp_tool='' _mcp_variables=''
     _mcp_notices=${_mcp_fds[4]} _mcp_questions=${_mcp_fds[5]}
     _mcp_answers=${_mcp_fds[6]} _mcp_ticket=${_mcp_fds[7]}
     _mcp_root='' _mcp_wants_progress='' _mcp_stdout=''
+    # Jobs and answers come with their length, so that a newer Bash can read them in one go.
+    _mcp_exactly=-N
+    ((_mcp_bash >= 404)) || _mcp_exactly=-n
     builtin unset _mcp_arguments
     builtin export MCP_CALL_TMPDIR=
     builtin set +m
@@ -397,63 +411,58 @@ _mcp_lane() {
     fi
     builtin set -m
     for (( ; ; )); do
-        (_mcp_work) <&0 &
-        _mcp_worker=$! _mcp_woken=1
-        builtin printf '%s\0' "ready $_mcp_worker"
-        while [[ -n $_mcp_woken ]]; do
+        # The worker. It is written out here because Bash copies a function to call it.
+        (
+            builtin set +m
+            _mcp_last_job=$!
+            # The job points the streams, sets variables, and leaves its command in "$@".
+            IFS='' TMOUT=0 builtin read -r -d '' "$_mcp_exactly" 5 _mcp_code &&
+                IFS='' TMOUT=0 builtin read -r -d '' "$_mcp_exactly" "$_mcp_code" _mcp_code || builtin exit 129
+            builtin eval "$_mcp_code"
+            MCP_CALL_TMPDIR=$_mcp_root/tmp
+            if [[ -n $_mcp_tool ]]; then
+                _mcp_run_hook
+                builtin eval "$_mcp_variables"
+            fi
+            [[ -z $_mcp_options ]] || builtin set "-$_mcp_options"
+            # Not inside `eval`, where Bash 5.2 meets a tool's `set -e` with an internal error.
+            "$@" "${_mcp_arguments-$(<"$_mcp_root/arguments")}"
+            # If nothing can follow, this lets the helper answer before we have exited.
+            {
+                _mcp_code=$?
+                builtin set +x
+                [[ $! != "$_mcp_last_job" ]] || builtin printf '%s\0' "returned $_mcp_code"
+            } >&"$_mcp_notices" 2>&-
+            builtin exit "$_mcp_code"
+        ) <&0 &
+        builtin printf '%s\0' "ready $!"
+        builtin wait "$!"
+        _mcp_code=$?
+        [[ -z $_mcp_woken ]] || while [[ -n $_mcp_woken ]]; do
             _mcp_woken=
-            builtin wait "$_mcp_worker"
+            builtin wait "$!"
             _mcp_code=$?
         done
         # A worker that was killed may have left half a job behind.
         builtin printf '%s\0' "done $_mcp_code" && ((_mcp_code <= 128)) || builtin exit 0
+        # Any loop before this would have Bash file the status in a table of half a megabyte.
         builtin disown -a
     done
 }
 
-# The job points the streams, sets variables, and leaves its command in "$@". The author's
-# code runs outside `eval`, where Bash 5.2 would meet its `set -e` with an internal error.
-_mcp_work() {
-    builtin set +m
-    _mcp_last_job=$!
-    IFS='' TMOUT=0 builtin read -r -d '' _mcp_job || builtin exit 129
-    builtin eval "$_mcp_job"
-    MCP_CALL_TMPDIR=$_mcp_root/tmp
-    if [[ -n $_mcp_tool ]]; then
-        # The hook's own `set -e` must not turn its `return 1` into an exit.
-        builtin trap '[[ ${FUNCNAME[0]} != _mcp_work ]] || builtin set +e' ERR
-        [[ -z $_mcp_options ]] || builtin set "-$_mcp_options"
-        mcp_before_tool_call "$_mcp_tool" "${_mcp_arguments-$(<"$_mcp_root/arguments")}" >>"$_mcp_hook_output" 2>&1
-        {
-            _mcp_code=$?
-            builtin trap - ERR
-            _mcp_after_hook "$_mcp_code"
-        } 2>/dev/null
-        builtin eval "$_mcp_variables"
-    fi
+_mcp_run_hook() {
+    # The hook's own `set -e` must not turn its `return 1` into an exit.
+    builtin trap '[[ ${FUNCNAME[0]} != _mcp_run_hook ]] || builtin set +e' ERR
     [[ -z $_mcp_options ]] || builtin set "-$_mcp_options"
-    "$@" "${_mcp_arguments-$(<"$_mcp_root/arguments")}"
-    # This lets the helper answer before we have exited. An EXIT trap prints
-    # ahead of the notice and so spoils it, as it should.
+    mcp_before_tool_call "$_mcp_tool" "${_mcp_arguments-$(<"$_mcp_root/arguments")}" >>"$_mcp_hook_output" 2>&1
     {
         _mcp_code=$?
-        builtin set +x
-        if [[ $! == "$_mcp_last_job" ]]; then
-            builtin trap -p EXIT
-            builtin printf '%s\0' "returned $_mcp_code"
-        fi
-    } >&"$_mcp_notices" 2>/dev/null
-    builtin exit "$_mcp_code"
-}
-
-# _mcp_after_hook STATUS
-_mcp_after_hook() {
-    builtin set +ex
-    if [[ -z ${BASHOPTS-} || $SHELLOPTS:$BASHOPTS != "$_mcp_state" ]]; then
-        builtin eval "$_mcp_restore"
-    fi
-    builtin printf '\0%s\0' "hook $1" >&"$_mcp_notices"
-    (($1 == 0)) || builtin exit "$1"
+        builtin set +ex
+        builtin trap - ERR
+        [[ -n ${BASHOPTS-} && $SHELLOPTS:$BASHOPTS == "$_mcp_state" ]] || builtin eval "$_mcp_restore"
+    } 2>/dev/null
+    builtin printf '\0%s\0' "hook $_mcp_code" >&"$_mcp_notices"
+    ((_mcp_code == 0)) || builtin exit "$_mcp_code"
 }
 
 # ---- Descriptors ----
