@@ -103,6 +103,7 @@ mod modes {
         let (client, signals, mut shell, lists) =
             start().map_err(|error| format!("cannot start: {}", words::reason(&error)))?;
         let setup = Setup::parse(lists);
+        shell.chain_exit_trap(&setup.exit_trap);
         log::configure(&setup.log_files, setup.logs_to_stderr);
         let catalog = Catalog::new(&setup);
         let is_check = setup.mode == "cli" && setup.operands.first().is_some_and(|word| word == "check");
@@ -3094,7 +3095,8 @@ mod job {
                     self.groups = Groups::new(lanes.session, [worker]);
                     self.phase = Phase::Running;
                     lanes.assign(worker, self.id, &code, self.root.as_ref());
-                    self.root.iter_mut().for_each(Root::hold_open);
+                    // A lone call is not worth the thread that this takes.
+                    self.root.iter_mut().filter(|_| self.id > 1).for_each(Root::hold_open);
                 }
                 Err(error) => {
                     let (name, reason) = (&self.task.name, words::reason(&error));
@@ -3340,6 +3342,8 @@ mod lanes {
         setup: &'a Setup,
         lanes: Vec<Lane>,
         started: u64,
+        /// The last lane whose pid the shell has told us. To leave sooner would give it SIGPIPE.
+        heard: u64,
         failures: usize,
         /// A lane was still forking when last heard. With a second, one can work while one forks.
         was_slow: bool,
@@ -3388,6 +3392,7 @@ mod lanes {
                 setup,
                 lanes: Vec::new(),
                 started: 0,
+                heard: 0,
                 failures: 0,
                 was_slow: false,
                 closed_at: None,
@@ -3455,12 +3460,15 @@ mod lanes {
         }
 
         pub fn is_closing(&self) -> bool {
-            !self.lanes.is_empty() && self.closed_at.is_some_and(|closed_at| closed_at.elapsed() < GRACE)
+            let awaits_shell = self.heard < self.started && !self.shell.is_gone();
+            (awaits_shell || !self.lanes.is_empty())
+                && self.closed_at.is_some_and(|closed_at| closed_at.elapsed() < GRACE)
         }
 
         /// A lane between jobs is left unread until a worker is wanted, which saves two wake-ups a call.
         pub fn watch(&self, poll: &mut Poll, wants_worker: bool) {
             self.shell.watch(poll);
+            poll.until(self.closed_at.map(|closed_at| closed_at + GRACE));
             for lane in self.lanes.iter().filter(|lane| wants_worker || lane.state != State::Forking) {
                 [&lane.reports, &lane.notices, &lane.questions].iter().for_each(|(pipe, _)| poll.read(&pipe.ours));
                 if let State::Starting(deadline) | State::Closing(deadline) = lane.state {
@@ -3472,6 +3480,7 @@ mod lanes {
         pub fn receive(&mut self, poll: &Poll) -> Vec<(JobId, News)> {
             let mut news = Vec::new();
             for (number, pid) in self.shell.receive(poll) {
+                self.heard = number;
                 let group = Group::led_by(pid, self.session);
                 if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.number == number) {
                     lane.group = group;
@@ -3727,6 +3736,12 @@ mod shell {
                 number.ok().zip(pid.ok())
             };
             std::iter::from_fn(|| self.control.1.next()).filter_map(parse).collect()
+        }
+
+        pub fn chain_exit_trap(&mut self, listing: &[u8]) {
+            if !listing.is_empty() {
+                self.say(&format!("_mcp_chain_exit_handler {}", bash::quote(listing)));
+            }
         }
 
         pub fn start_lane(&mut self, number: u64, redirections: &str) {
@@ -6446,7 +6461,7 @@ mod setup {
 
     pub const BEFORE_HOOK: &str = "mcp_before_tool_call";
     pub const ROUTER: &str = "mcp_route_tool_call";
-    /// The variables, the operands, the declarations, and two listings by `declare`.
+    /// The variables, the operands, the declarations, and three listings by builtins.
     pub const LISTS: usize = 4;
     /// Each lane takes several of the 1,024 descriptors that `select` can watch.
     const MAX_PARALLEL: usize = 32;
@@ -6460,6 +6475,8 @@ mod setup {
         pub bash_version: (u32, u32),
         /// Where a lane has its notices, questions, answers and ticket.
         pub lane_descriptors: Vec<i32>,
+        /// What `trap -p EXIT` printed, if the author's handler is ours to run.
+        pub exit_trap: Vec<u8>,
         pub functions: HashSet<String>,
         pub declarations: Vec<Declaration>,
         read_only: Vec<String>,
@@ -6499,7 +6516,7 @@ mod setup {
             };
             let texts =
                 |list: Vec<Vec<u8>>| -> Vec<String> { list.iter().map(|field| words::decode(field).into()).collect() };
-            let [read_only, functions] = <[_; 2]>::try_from(texts(listings)).unwrap_or_default();
+            let [read_only, functions, exit_trap] = listings.try_into().unwrap_or_default();
             let version: Vec<_> =
                 text("bash").split('.').take(2).map(|part| part.parse().unwrap_or(0)).chain([0, 0]).collect();
             let mut mistakes = Vec::new();
@@ -6511,9 +6528,17 @@ mod setup {
                 bash_version: (version[0], version[1]),
                 lane_descriptors: text("descriptors").split(' ').filter_map(|fd| fd.parse().ok()).collect(),
 
-                functions: functions.lines().filter_map(|line| line.rsplit(' ').next()).map(Into::into).collect(),
+                exit_trap,
+                functions: words::decode(&functions)
+                    .lines()
+                    .filter_map(|line| line.rsplit(' ').next())
+                    .map(Into::into)
+                    .collect(),
                 declarations: Declaration::all(&texts(declarations)),
-                read_only: bash::attributes(&read_only).into_iter().map(|(name, _)| name.into()).collect(),
+                read_only: bash::attributes(&words::decode(&read_only))
+                    .into_iter()
+                    .map(|(name, _)| name.into())
+                    .collect(),
                 tools_file: path("MCP_TOOLS_LIST_FILE", "tools.json"),
                 config_file: path("MCP_CONFIG_FILE", "config.json"),
                 tools_dir: path("MCP_TOOLS_DIR", ""),

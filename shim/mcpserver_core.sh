@@ -197,14 +197,15 @@ _mcp_question() {
 # _mcp_run MODE OPERAND...
 # Never called under if, && or ||, which would disable a tool's own `set -e`.
 _mcp_run() {
-    builtin local _mcp_flags="$-"
+    builtin local _mcp_flags="$-" _mcp_mode="$1"
+    builtin shift
     builtin set +aemx
     builtin local _mcp_result='' _mcp_signal='' _mcp_pid='' _mcp_self='' _mcp_prefix='' _mcp_handler=''
     builtin local _mcp_lifeline _mcp_control _mcp_client _mcp_order _mcp_path
     builtin local -a _mcp_fds
     if _mcp_find_helper; then
-        case $1 in serve | cli) _mcp_release_stdout ;; esac
-        _mcp_start_helper "$1"
+        case $_mcp_mode in serve | cli) _mcp_release_stdout ;; esac
+        _mcp_start_helper
         _mcp_follow "$@"
         _mcp_finish
     fi
@@ -229,12 +230,6 @@ _mcp_start_helper() {
         builtin exec "$_mcp_helper" engine "$_mcp_version" "$_mcp_client" "${TMPDIR:-/tmp}"
     )
     _mcp_redirect "$_mcp_client>&-"
-    # A subshell is shown its parent's trap, which is the parent's to run.
-    if [[ $1 == serve && $BASH_SUBSHELL == 0 && ${BASHPID-$$} == "$$" ]]; then
-        _mcp_handler=$(builtin trap -p EXIT)
-        builtin trap - EXIT
-        [[ -z $_mcp_handler ]] || builtin trap _mcp_on_exit EXIT
-    fi
 }
 
 # Leaves the pipe at one descriptor only, which lanes can then close.
@@ -263,28 +258,30 @@ _mcp_follow() {
 }
 
 # The first order, after the helper has set _mcp_pid, _mcp_self, _mcp_prefix and _mcp_path.
-# _mcp_describe MODE OPERAND...
+# _mcp_describe OPERAND...
 _mcp_describe() {
     builtin local _mcp_name
     builtin local -a _mcp_variables
-    _mcp_variables=("mode=$1" "script=$0" "bash=$BASH_VERSION"
+    _mcp_variables=("mode=$_mcp_mode" "script=$0" "bash=$BASH_VERSION"
         "descriptors=${_mcp_fds[4]} ${_mcp_fds[5]} ${_mcp_fds[6]} ${_mcp_fds[7]}")
     for _mcp_name in MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_LOG_FILE MCP_EXTRA_LOG_FILE \
         MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL; do
         _mcp_variables+=("$_mcp_name=${!_mcp_name-}")
     done
-    builtin shift
     _mcp_redirect "$_mcp_control<>\"\$2\" $_mcp_control>>\"\$2\"" "$_mcp_path" || builtin return 0
     {
         builtin printf '%s\0' "${#_mcp_variables[@]}" "${_mcp_variables[@]}" "$#" "$@"
         if [[ -n ${_mcp_declarations+set} ]]; then
-            builtin printf '%s\0' "${#_mcp_declarations[@]}" "${_mcp_declarations[@]}" 2
+            builtin printf '%s\0' "${#_mcp_declarations[@]}" "${_mcp_declarations[@]}" 3
             builtin readonly -p
         else
-            builtin printf '%s\0' 0 2
+            builtin printf '%s\0' 0 3
         fi
         builtin printf '\0'
         builtin declare -F
+        builtin printf '\0'
+        # A subshell is shown its parent's trap, which is the parent's to run.
+        [[ $_mcp_mode != serve || $BASH_SUBSHELL != 0 || $_mcp_self != "$$" ]] || builtin trap -p EXIT
         builtin printf '\0'
     } >&"$_mcp_control" || builtin true
     [[ -z $_mcp_signal ]] || _mcp_on_signal "$_mcp_signal"
@@ -294,6 +291,12 @@ _mcp_describe() {
 _mcp_on_signal() {
     _mcp_signal=${_mcp_signal:-$1}
     [[ -z $_mcp_pid ]] || builtin kill -TERM "$_mcp_pid" 2>/dev/null || builtin true
+}
+
+# The helper sends back what `trap -p EXIT` told it, which spares us a fork to read that.
+_mcp_chain_exit_handler() {
+    _mcp_handler=$1
+    builtin trap _mcp_on_exit EXIT
 }
 
 # The shell is ending for a reason that we do not trap.
@@ -380,7 +383,7 @@ _mcp_start_lane() {
     builtin set -m
     builtin eval "(_mcp_lane) $_mcp_streams 2>/dev/null &"
     builtin set +m
-    builtin printf '%s\0' "$1 $!" >&"$_mcp_control" || builtin true
+    builtin printf '%s\0' "$1 $!" >&"$_mcp_control" 2>&- || builtin true
     _mcp_notify "nested $! $_mcp_prefix"
     builtin disown "$_mcp_disowned" 2>/dev/null || builtin true
 }
@@ -443,8 +446,9 @@ _mcp_lane() {
             builtin wait "$!"
             _mcp_code=$?
         done
+        builtin printf '%s\0' "done $_mcp_code" || builtin exit 0
         # A worker that was killed may have left half a job behind.
-        builtin printf '%s\0' "done $_mcp_code" && ((_mcp_code <= 128)) || builtin exit 0
+        [[ $_mcp_code -le 128 && $_mcp_mode == serve ]] || builtin exit 0
         # Any loop before this would have Bash file the status in a table of half a megabyte.
         builtin disown -a
     done
@@ -574,8 +578,7 @@ _mcp_find_helper() {
     # A fresh Bash has none of the author's options and functions.
     if [[ -f $_mcp_source ]] && (
         _mcp_release_stdout
-        "$BASH" -pc "$(builtin declare -f _mcp_build); _mcp_build \"\$@\"" mcpserver_core \
-            "$_mcp_source" "$_mcp_cache" "$_mcp_builds" "$_mcp_entry" </dev/null >&2
+        "$BASH" -p "$_mcp_shim" "$_mcp_source" "$_mcp_cache" "$_mcp_builds" "$_mcp_entry" </dev/null >&2
     ); then
         _mcp_check_helper
         builtin return
@@ -604,49 +607,51 @@ _mcp_refuse_helper() {
     builtin return 1
 }
 
-# _mcp_build SOURCE CACHE BUILDS ENTRY
-# Copies with the same content share a build, and Cargo's own lock makes two starts share it too.
-_mcp_build() {
-    set -e
-    PATH=$PATH:/usr/bin:/bin:~/.cargo/bin
-    umask 077
-    mkdir -p "$2"
-    [[ -O $2 ]] || { echo "mcpserver_core: the cache $2 belongs to another user"; exit 1; }
-    chmod 700 "$2"
-    mkdir -p "$4"
-    draft=$(mktemp -d "$4/draft.XXXXXX")
-    cp -p "$1" "$draft/mcpserver_core.rs"
-    build=$3/build-$(cksum <"$draft/mcpserver_core.rs" | tr ' ' -)
-    # In a group of its own and deaf to a closed stderr, it outlives a host that gives up.
-    set -m
-    (
-        trap '' HUP PIPE
-        trap 'rm -rf "$draft"' EXIT
-        cd "$draft"
-        if [[ ! -x $build/mcpserver_core ]]; then
-            command -v cargo >/dev/null || exit 1
-            echo "mcpserver_core: building the helper, once, in $build" || true
-            sed -n 's|^//manifest ||p' mcpserver_core.rs | tr -d '\r' >Cargo.toml
-            tr -d '\r' <mcpserver_core.rs | awk 'BEGIN { print "version = 4" } $1 == "//locked" {
-                printf "[[package]]\nname = \"%s\"\nversion = \"%s\"\nchecksum = \"%s\"\n", $2, $3, $4
-                print "source = \"registry+https://github.com/rust-lang/crates.io-index\""
-            }' >Cargo.lock
-            mkdir -p "$build"
-            ln Cargo.toml Cargo.lock mcpserver_core.rs "$build" 2>/dev/null || true
-            cd "$build"
-            unset CARGO_BUILD_TARGET
-            cargo build --release --target-dir target 2>&1 |
-                while IFS= read -r line; do printf '%s\n' "$line" || true; done
-            ((PIPESTATUS[0] == 0))
-            cp "$(find target -type f -path '*/release/mcpserver_core')" "$draft/built"
-            mv -f "$draft/built" mcpserver_core
-        fi
-        ln -s "$build/mcpserver_core" "$draft/link"
-        mv -f "$draft/link" "$4/mcpserver_core"
-        mv -f "$draft/mcpserver_core.rs" "$4/time"
-    ) &
-    set +m
-    wait $!
-}
-
 _mcp_guard_stdout "$#"
+
+# Sourcing ends here, so the rest is parsed only when this file is run.
+builtin return 0 2>/dev/null || (($# == 4)) || exit 0
+
+# ---- Building the helper: mcpserver_core.sh SOURCE CACHE BUILDS ENTRY ----
+
+# Copies with the same content share a build, and Cargo's own lock makes two starts share it too.
+set +uo pipefail
+PATH=$PATH:/usr/bin:/bin:~/.cargo/bin
+umask 077
+mkdir -p "$2"
+[[ -O $2 ]] || { echo "mcpserver_core: the cache $2 belongs to another user"; exit 1; }
+chmod 700 "$2"
+mkdir -p "$4"
+draft=$(mktemp -d "$4/draft.XXXXXX")
+cp -p "$1" "$draft/mcpserver_core.rs"
+build=$3/build-$(cksum <"$draft/mcpserver_core.rs" | tr ' ' -)
+# In a group of its own and deaf to a closed stderr, it outlives a host that gives up.
+set -m
+(
+    trap '' HUP PIPE
+    trap 'rm -rf "$draft"' EXIT
+    cd "$draft"
+    if [[ ! -x $build/mcpserver_core ]]; then
+        command -v cargo >/dev/null || exit 1
+        echo "mcpserver_core: building the helper, once, in $build" || true
+        sed -n 's|^//manifest ||p' mcpserver_core.rs | tr -d '\r' >Cargo.toml
+        tr -d '\r' <mcpserver_core.rs | awk 'BEGIN { print "version = 4" } $1 == "//locked" {
+            printf "[[package]]\nname = \"%s\"\nversion = \"%s\"\nchecksum = \"%s\"\n", $2, $3, $4
+            print "source = \"registry+https://github.com/rust-lang/crates.io-index\""
+        }' >Cargo.lock
+        mkdir -p "$build"
+        ln Cargo.toml Cargo.lock mcpserver_core.rs "$build" 2>/dev/null || true
+        cd "$build"
+        unset CARGO_BUILD_TARGET
+        cargo build --release --target-dir target 2>&1 |
+            while IFS= read -r line; do printf '%s\n' "$line" || true; done
+        ((PIPESTATUS[0] == 0))
+        cp "$(find target -type f -path '*/release/mcpserver_core')" "$draft/built"
+        mv -f "$draft/built" mcpserver_core
+    fi
+    ln -s "$build/mcpserver_core" "$draft/link"
+    mv -f "$draft/link" "$4/mcpserver_core"
+    mv -f "$draft/mcpserver_core.rs" "$4/time"
+) &
+set +m
+wait $!

@@ -110,6 +110,15 @@ fn a_direct_dispatch_changes_nothing_in_its_caller() {
 }
 
 #[test]
+fn many_direct_dispatches_in_a_row_all_succeed() {
+    let scratch = Scratch::with_names(&["greet"]);
+    let ran = scratch.run_script(
+        r#"tool_greet() { :; }; for ((i = 0; i < 300; i++)); do handle_tools_call 1 '{"name":"greet"}'; done"#,
+    );
+    assert_eq!((ran.outcome().0, ran.stdout.matches("false").count(), &*ran.stderr), (0, 300, ""));
+}
+
+#[test]
 fn sourcing_is_silent_repeatable_and_exports_nothing() {
     let scratch = Scratch::new();
     let ran = scratch.run_script(&format!(
