@@ -2690,7 +2690,7 @@ mod protocol {
             }
             Err(Fault { code, message, data }) => {
                 let fits = json::escaped_size(message.as_bytes()) + id.len() + 100 <= room;
-                let message = if fits { message.into() } else { words::clip(&message, room / 8).into_owned() };
+                let message = if fits { message } else { words::clip(&message, room / 8).into_owned() };
                 json::envelope(
                     &id,
                     "error",
@@ -4500,11 +4500,14 @@ mod validate {
     /// Which members or items some rule has looked at, if `unevaluated*` will ask.
     type Seen<'a> = Option<&'a mut [bool]>;
 
+    /// A verdict and, once somebody has asked, its explanation.
+    type Remembered = (bool, Option<Rc<Report>>);
+
     struct Run<'a> {
         schema: &'a Schema,
         budget: Budget,
         /// What each `$ref` said of each value, or recursive alternatives would multiply.
-        verdicts: HashMap<(NodeId, *const Value), (bool, Option<Rc<Report>>)>,
+        verdicts: HashMap<(NodeId, *const Value), Remembered>,
         /// The resource of each node being applied: the dynamic scope.
         resources: Vec<usize>,
         /// Present while defects are wanted.

@@ -158,7 +158,7 @@ _mcp_ask() {
     builtin local _mcp_code _mcp_patience=-r _mcp_status='' _mcp_out='' _mcp_error='' _mcp_failure=''
     # A real timeout has Bash catch signals, which costs the call its early answer.
     if [[ -n ${_mcp_ticket-} && -d $_mcp_root ]] && { builtin read -t 0 -u "$_mcp_ticket" || _mcp_patience=-t1; } &&
-        builtin read -d '' "$_mcp_patience" -u "$_mcp_ticket" _mcp_code; then
+        builtin read -r -d '' "$_mcp_patience" -u "$_mcp_ticket" _mcp_code; then
         _mcp_question "$@" >&"$_mcp_questions"
         IFS='' TMOUT=0 builtin read -r -d '' -u "$_mcp_answers" "$_mcp_exactly" 5 _mcp_code &&
             IFS='' TMOUT=0 builtin read -r -d '' -u "$_mcp_answers" "$_mcp_exactly" "$_mcp_code" _mcp_code &&
@@ -261,16 +261,16 @@ _mcp_follow() {
 # _mcp_describe OPERAND...
 _mcp_describe() {
     builtin local _mcp_name
-    builtin local -a _mcp_variables
-    _mcp_variables=("mode=$_mcp_mode" "script=$0" "bash=$BASH_VERSION"
+    builtin local -a _mcp_facts
+    _mcp_facts=("mode=$_mcp_mode" "script=$0" "bash=$BASH_VERSION"
         "descriptors=${_mcp_fds[4]} ${_mcp_fds[5]} ${_mcp_fds[6]} ${_mcp_fds[7]}")
     for _mcp_name in MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_LOG_FILE MCP_EXTRA_LOG_FILE \
         MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL; do
-        _mcp_variables+=("$_mcp_name=${!_mcp_name-}")
+        _mcp_facts+=("$_mcp_name=${!_mcp_name-}")
     done
     _mcp_redirect "$_mcp_control<>\"\$2\" $_mcp_control>>\"\$2\"" "$_mcp_path" || builtin return 0
     {
-        builtin printf '%s\0' "${#_mcp_variables[@]}" "${_mcp_variables[@]}" "$#" "$@"
+        builtin printf '%s\0' "${#_mcp_facts[@]}" "${_mcp_facts[@]}" "$#" "$@"
         if [[ -n ${_mcp_declarations+set} ]]; then
             builtin printf '%s\0' "${#_mcp_declarations[@]}" "${_mcp_declarations[@]}" 3
             builtin readonly -p

@@ -1,8 +1,5 @@
 #!/usr/bin/env bash
 # Lets a model read the git repository that the server starts in. Needs no jq.
-#
-# mcp_tool sets each tool's variables, where ShellCheck cannot see it.
-# shellcheck disable=SC2154
 source "$(dirname "$0")/../../shim/mcpserver_core.sh"
 
 MCP_MAX_PARALLEL=4 MCP_TOOL_TIMEOUT=30 MCP_MAX_OUTPUT_BYTES=100000
