@@ -550,6 +550,8 @@ mod engine {
         signals: File,
         /// The signal that the shell is to die by.
         signal: Option<&'static str>,
+        /// Stderr is then a person's, and waited for like stdout. A host may never read it.
+        is_cli: bool,
     }
 
     struct Input {
@@ -569,7 +571,14 @@ mod engine {
             signals: File,
         ) -> Self {
             let server = Server::new(setup, catalog, Runner::new(setup, shell, session));
-            Engine { server, client: Outlet::new(client), input: None, signals, signal: None }
+            Engine {
+                server,
+                client: Outlet::new(client),
+                input: None,
+                signals,
+                signal: None,
+                is_cli: setup.mode == "cli",
+            }
         }
 
         pub fn serve(&mut self) -> u8 {
@@ -627,7 +636,8 @@ mod engine {
                 if self.client.is_broken() {
                     self.stop(Some("PIPE"));
                 }
-                let is_drained = self.input.is_none() && self.client.is_flushed();
+                let is_drained =
+                    self.input.is_none() && self.client.is_flushed() && (!self.is_cli || log::is_flushed());
                 if self.server.is_idle() && (is_drained || self.server.is_stopping()) {
                     return;
                 }
@@ -1657,7 +1667,7 @@ mod call {
         };
         let invalid = |detail: String| Fault::internal(format!("Tool '{}' returned invalid JSON:{detail}", tool.name));
         let mut result = json::parse(printed).map_err(|error| invalid(format!(" {error}")))?;
-        if result.get("content").is_none() {
+        if !result["content"].is_array() {
             return Err(invalid(format!("\n{}", fit.text(stdout))));
         }
         if tool.output().is_some()
@@ -1666,11 +1676,20 @@ mod call {
         {
             return Ok(Err(cause));
         }
+        // Escaping again may shrink what was printed, or grow it, but at most sixfold.
+        let excess = if printed.len() > fit.room / 6 { json::text(&result).len().saturating_sub(fit.room) } else { 0 };
         let blocks = result["content"].as_array_mut().into_iter().flatten();
-        let texts: Vec<_> = blocks.filter_map(|block| block.get_mut("text").filter(|text| text.is_string())).collect();
-        let room = if printed.len() > fit.room { fit.room / texts.len().max(1) } else { usize::MAX };
-        for text in texts {
-            if let Some(shorter) = Capture::shorten(text.as_str().unwrap_or_default(), fit.bytes, room) {
+        let texts = blocks.filter_map(|block| block.get_mut("text").filter(|text| text.is_string()));
+        let mut texts: Vec<_> = texts.map(|text| (json::escaped_size(json::plain(text).as_bytes()), text)).collect();
+        // Shortest first, each with an equal share of what is left, so that only the long ones are cut.
+        texts.sort_by_key(|(size, _)| *size);
+        let mut room = texts.iter().map(|(size, _)| size).sum::<usize>().saturating_sub(excess);
+        for (sharers, (size, text)) in (1..=texts.len()).rev().zip(texts) {
+            let share = size.min(room / sharers);
+            room -= share;
+            if let Some(shorter) =
+                Capture::shorten(&json::plain(text), fit.bytes, if share < size { share } else { usize::MAX })
+            {
                 *text = shorter.into();
             }
         }
@@ -2303,7 +2322,7 @@ mod declare {
         }
         let mut description = rest.trim();
         if description.strip_prefix('{').is_some_and(|inside| {
-            inside.trim_start().starts_with(['"', '}']) || take_word(inside, ":").1.starts_with(':')
+            inside.trim_start().starts_with(['"', '}']) || take_word(inside, ":}").1.starts_with(':')
         }) {
             let (keywords, rest) =
                 json::parse_start(description).map_err(|error| format!("its keywords are not JSON: {error}"))?;
@@ -2328,7 +2347,7 @@ mod declare {
         Ok((Parameter { name: name.into(), variable, kind, is_list, default }, schema, is_required))
     }
 
-    const ITEM_KEYWORDS: &str = "pattern minLength maxLength format minimum maximum exclusiveMinimum \
+    const ITEM_KEYWORDS: &str = "enum pattern minLength maxLength format minimum maximum exclusiveMinimum \
         exclusiveMaximum multipleOf properties required additionalProperties";
 
     /// A default ends at a space, unless it is JSON in quotes, brackets or braces.
@@ -2362,6 +2381,9 @@ mod declare {
         // A fresh local takes no attribute from a global of that name, except for being exported.
         let names: Vec<_> = parameters.iter().map(|parameter| parameter.variable.as_str()).collect();
         let mut code = format!("builtin local +x {}||builtin exit\n", names.join(" "));
+        if setup.locals_inherit {
+            code = format!("builtin shopt -u localvar_inherit\n{code}builtin shopt -s localvar_inherit\n");
+        }
         for Parameter { name, variable, kind, is_list, default } in parameters {
             let value = given.get(name).or(default.as_ref());
             let assign = if *is_list { arguments::list } else { arguments::scalar };
@@ -3138,11 +3160,13 @@ mod job {
             let variables = root::short_code(&root.path, "variables", mem::take(&mut task.variables))?;
             code += &match task.has_before_hook {
                 // They are set after the hook, so that it cannot change them by accident.
-                true => format!(" _mcp_variables={}\n", bash::quote(variables)),
+                true => format!(" _mcp_variables={}\n", bash::quote(&variables)),
                 false => format!("\n{variables}"),
             };
-            self.hook_code =
-                task.cancel_hook.as_ref().map(|hook| format!("{call}\nbuiltin set -- {}", bash::quote(hook)));
+            self.hook_code = task
+                .cancel_hook
+                .as_ref()
+                .map(|hook| format!("{call}\n{variables}builtin set -- {}", bash::quote(hook)));
             Ok(code + "builtin set -- " + &task.command)
         }
 
@@ -3569,7 +3593,7 @@ mod lanes {
                 }
             }
             if poll.can_read(&self.questions.0.ours) {
-                self.answer();
+                self.answer(news);
             }
             while let Some(report) = self.reports.1.next() {
                 news.extend(self.report(&words::decode(&report), session));
@@ -3637,9 +3661,14 @@ mod lanes {
         }
 
         /// An empty answer sends the asker to a helper process of its own.
-        fn answer(&mut self) {
+        fn answer(&mut self, news: &mut Vec<(JobId, News)>) {
             self.questions.1.fill(&self.questions.0.ours);
             while let Some(question) = self.questions.1.next_list() {
+                if let [kind, notice, _] = &question[..]
+                    && kind == b"notice"
+                {
+                    news.extend(self.notice(notice));
+                }
                 let code =
                     self.root.as_ref().and_then(|root| root::short_code(root, "answer", ask::answer(&question)).ok());
                 // Failure means that the asker is gone.
@@ -3795,7 +3824,9 @@ mod ask {
         let print = |line: String| format!("_mcp_out={}\n", bash::quote(line));
         let (done, failure_status) = match (function, operands) {
             ("mcp_args", [version, document, specs @ ..]) => (arguments::assign(document, specs, declared, version), 1),
-            ("mcp_json", [count, rest @ ..]) => (object(count, rest).map(print), 1),
+            ("mcp_json", [ends, rest @ ..]) => (object(ends, rest).map(print), 1),
+            // A running engine has acted on it. Any other has nobody to tell.
+            ("notice", _) => (Ok(String::new()), 0),
             ("mcp_attach", [_, _, rest @ ..]) if rest.len() < 2 => {
                 (attach::add(path(0), path(1), rest.first().copied()).map(|()| String::new()), 1)
             }
@@ -3835,11 +3866,15 @@ mod ask {
         Ok(json::error(parse("code", code)?, message, data.transpose()?))
     }
 
-    /// `words` holds `count` fields, then each array that they name, as a length and items.
-    fn object(count: &str, words: &[&str]) -> Result<String, String> {
-        let (fields, mut arrays) = take(count, words).ok_or("wrong number of arguments")?;
+    /// `words` holds the fields, then the items of each array that they name. `ends` says where.
+    fn object(ends: &str, words: &[&str]) -> Result<String, String> {
+        let mut start = 0;
+        let mut lists = ends.split(' ').map_while(|end| {
+            let end = end.parse().ok()?;
+            words.get(std::mem::replace(&mut start, end)..end)
+        });
         let mut object = Map::new();
-        for field in fields {
+        for field in lists.next().unwrap_or_default() {
             let Some((key, text)) = field.split_once('=') else {
                 return Err(format!(
                     "{} is not key=text, key:=json, key@=array or key:@=array",
@@ -3852,12 +3887,8 @@ mod ask {
                 if is_json { parse(&format!("the value of {key}"), text) } else { Ok((*text).into()) }
             };
             let value = if is_array {
-                let items = arrays
-                    .split_first()
-                    .and_then(|(count, rest)| take(count, rest))
-                    .filter(|_| bash::is_identifier(text));
-                let (items, rest) = items.ok_or(format!("{} is not the name of an array", words::clip(text, 80)))?;
-                arrays = rest;
+                let items = lists.next().filter(|_| bash::is_identifier(text));
+                let items = items.ok_or(format!("{} is not the name of an array", words::clip(text, 80)))?;
                 items.iter().map(convert).collect()
             } else {
                 convert(&text)
@@ -3865,10 +3896,6 @@ mod ask {
             object.insert(key.into(), value?);
         }
         Ok(json::text(&object.into()))
-    }
-
-    fn take<'a, T>(count: &str, items: &'a [T]) -> Option<(&'a [T], &'a [T])> {
-        items.split_at_checked(count.parse().ok()?)
     }
 }
 
@@ -4043,6 +4070,9 @@ mod attach {
 
     /// With an empty `root` there is no call, and the file is only checked.
     pub fn add(root: &Path, path: &Path, mime: Option<&str>) -> Result<(), String> {
+        if path == Path::new("/dev/stdin") || path == Path::new("/dev/fd/0") {
+            return Err("cannot read stdin; give a file, or <(command)".into());
+        }
         let bytes =
             read_start(path).map_err(|error| format!("cannot read {}: {}", path.display(), words::reason(&error)))?;
         let line = json::text(&block(path, bytes, mime.filter(|mime| !mime.is_empty()))) + "\n";
@@ -4639,6 +4669,7 @@ mod validate {
                             self.budget.spend(text.len() / 16)?;
                             choices.strings.contains(text)
                         }
+                        Value::Number(number) => choices.numbers.contains(&Decimal::parse(number.as_str())),
                         _ => {
                             self.budget.spend(choices.others.len())?;
                             choices.others.iter().any(|choice| json::equal(choice, value))
@@ -5184,6 +5215,7 @@ mod schema {
 
     pub struct Choices {
         pub strings: HashSet<String>,
+        pub numbers: HashSet<Decimal>,
         pub others: Vec<Value>,
         pub listing: Rc<str>,
     }
@@ -5383,7 +5415,12 @@ mod schema {
             for members in [self.list(keywords, "enum"), constant].into_iter().flatten() {
                 rules.push(Rule::Enum(Choices {
                     strings: members.iter().filter_map(Value::as_str).map(Into::into).collect(),
-                    others: members.iter().filter(|member| !member.is_string()).cloned().collect(),
+                    numbers: members.iter().filter_map(Decimal::of).collect(),
+                    others: members
+                        .iter()
+                        .filter(|member| !member.is_string() && !member.is_number())
+                        .cloned()
+                        .collect(),
                     listing: words::listing(members.iter().map(json::plain)).into(),
                 }));
             }
@@ -5742,6 +5779,8 @@ mod pattern {
     #[derive(Default)]
     struct Automaton {
         instructions: Vec<Instruction>,
+        /// The optional rounds of `x{1,9}` are copies. For each instruction, the first of its copies.
+        originals: Vec<usize>,
         start: usize,
         backwards: bool,
         conditions: Vec<Condition>,
@@ -5768,9 +5807,9 @@ mod pattern {
 
     impl Automaton {
         fn new(ast: &Ast, backwards: bool, room: &mut usize) -> Result<Automaton, String> {
-            let instructions = vec![Instruction::Accept];
-            let mut automaton = Automaton { instructions, backwards, ..Automaton::default() };
-            automaton.start = automaton.emit(ast, 0, room)?;
+            let mut automaton = Automaton { backwards, ..Automaton::default() };
+            let accept = automaton.push(Instruction::Accept);
+            automaton.start = automaton.emit(ast, accept, room)?;
             Ok(automaton)
         }
 
@@ -5798,9 +5837,14 @@ mod pattern {
                 }
                 Ast::Repeat(body, least, most) => {
                     let exit = next;
+                    let first = self.instructions.len();
                     for _ in *least..most.unwrap_or(*least) {
+                        let copy = self.instructions.len();
                         let start = self.emit(body, next, room)?;
                         next = self.push(Instruction::Fork(start, exit));
+                        if *most > least.checked_add(1) {
+                            (copy..=next).for_each(|at| self.originals[at] = first + at - copy);
+                        }
                     }
                     if most.is_none() {
                         next = self.push(Instruction::Accept);
@@ -5812,6 +5856,7 @@ mod pattern {
         }
 
         fn push(&mut self, instruction: Instruction) -> usize {
+            self.originals.push(self.instructions.len());
             self.instructions.push(instruction);
             self.instructions.len() - 1
         }
@@ -5889,8 +5934,9 @@ mod pattern {
                     Instruction::Fork(first, second) => todo.extend([first, second]),
                 }
             }
-            waiting.sort_unstable();
-            waiting.dedup();
+            // The latest copy has the most rounds left, so it can match all that the others can.
+            waiting.sort_unstable_by_key(|at| (self.originals[*at], usize::MAX - at));
+            waiting.dedup_by_key(|at| self.originals[*at]);
             Ok(cache.state(waiting) as Move * 2 + Move::from(accepted))
         }
     }
@@ -6476,6 +6522,7 @@ mod setup {
         pub operands: Vec<String>,
         pub script: String,
         pub bash_version: (u32, u32),
+        pub locals_inherit: bool,
         /// Where a lane has its notices, questions, answers and ticket.
         pub lane_descriptors: Vec<i32>,
         /// What `trap -p EXIT` printed, if the author's handler is ours to run.
@@ -6529,6 +6576,7 @@ mod setup {
                 operands: texts(operands),
                 script: text("script").into(),
                 bash_version: (version[0], version[1]),
+                locals_inherit: text("shopts").contains("localvar_inherit"),
                 lane_descriptors: text("descriptors").split(' ').filter_map(|fd| fd.parse().ok()).collect(),
 
                 exit_trap,
@@ -7178,6 +7226,10 @@ mod log {
                 stderr.send(text);
             }
         });
+    }
+
+    pub fn is_flushed() -> bool {
+        STDERR.with_borrow(|stderr| stderr.as_ref().is_none_or(Outlet::is_flushed))
     }
 
     pub fn with_stderr(action: impl FnOnce(&mut Outlet)) {

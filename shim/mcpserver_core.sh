@@ -11,9 +11,9 @@
 # Code from the helper sets and reads variables, and calls functions, out of ShellCheck's sight.
 # shellcheck disable=SC2034,SC2154,SC2317
 
-case ${BASH_VERSION-}:${OSTYPE-} in
-:* | [12].* | 3.[01].* | *:cygwin* | *:msys*)
-    echo 'bash-mcp-sdk: mcpserver_core needs Bash 3.2 or later, on Linux, WSL or macOS' >&2
+case ${BASH_VERSION-}:${OSTYPE-}:${SHELLOPTS-} in
+:* | [12].* | 3.[01].* | *:cygwin* | *:msys* | [34].*posix* | 5.0*posix*)
+    echo 'bash-mcp-sdk: mcpserver_core needs Bash 3.2 or later, not run as sh, on Linux, WSL or macOS' >&2
     return 1
     ;;
 esac
@@ -74,18 +74,19 @@ mcp_attach() { _mcp_ticket='' _mcp_ask mcp_attach "${_mcp_root-}" "$@"; }
 mcp_args() { _mcp_ask mcp_args "$BASH_VERSION" "$@"; }
 
 # mcp_json FIELD...
+# The items of each array that a field names go after the fields. _mcp_ends marks where.
 mcp_json() {
-    builtin local _mcp_field _mcp_name
-    builtin local -a _mcp_arrays _mcp_items
-    _mcp_arrays=()
+    builtin local IFS=' ' _mcp_ends="$#" _mcp_field
     for _mcp_field; do
         [[ $_mcp_field == *@=* && ${_mcp_field%%=*} == *@ ]] || builtin continue
-        _mcp_name=${_mcp_field#*=}
-        [[ $_mcp_name == [[:alpha:]_]* && $_mcp_name != *[![:alnum:]_]* ]] || builtin break
-        builtin eval "_mcp_items=(\${${_mcp_name}[@]+\"\${${_mcp_name}[@]}\"})"
-        _mcp_arrays+=("${#_mcp_items[@]}" ${_mcp_items[@]+"${_mcp_items[@]}"})
+        _mcp_field=${_mcp_field#*=}
+        [[ $_mcp_field == [[:alpha:]_]* && $_mcp_field != *[![:alnum:]_]* ]] || builtin break
+        builtin eval "builtin set -- \"\$@\" \${${_mcp_field}[@]+\"\${${_mcp_field}[@]}\"}"
+        _mcp_ends+=" $#"
     done
-    _mcp_ask mcp_json "$#" "$@" ${_mcp_arrays[@]+"${_mcp_arrays[@]}"}
+    # Under `set -a`, a long value would make the environment too large for any program.
+    _mcp_field=
+    _mcp_ask mcp_json "$_mcp_ends" "$@"
 }
 
 # mcp_progress DONE [TOTAL [MESSAGE]]
@@ -103,14 +104,14 @@ log() { _mcp_log "$@"; }
 _mcp_log() {
     [[ ${MCP_LOG_FILE:-/dev/null} != /dev/null || -n ${MCP_EXTRA_LOG_FILE-} ||
         ${MCP_LOG_STDERR-} == 1 ]] || builtin return 0
-    builtin local _mcp_line="[${1-}] ${2-}" _mcp_file _mcp_time
+    builtin local _mcp_line _mcp_file _mcp_time
     if ((_mcp_bash >= 402)); then
         builtin printf -v _mcp_time '%(%Y-%m-%d %H:%M:%S)T' -1
     else
         _mcp_time=$(builtin command -p date '+%Y-%m-%d %H:%M:%S') || _mcp_time=
     fi
-    _mcp_line=${_mcp_line//$'\n'/\\n}
-    _mcp_line="[$_mcp_time] ${_mcp_line//$'\r'/\\r}"
+    _mcp_line="[$_mcp_time] "
+    _mcp_append_escaped "[${1-}] ${2-}"
     for _mcp_file in "${MCP_LOG_FILE-}" "${MCP_EXTRA_LOG_FILE-}"; do
         case $_mcp_file in
         '') ;;
@@ -120,6 +121,19 @@ _mcp_log() {
         esac
     done
     [[ ${MCP_LOG_STDERR-} != 1 ]] || _mcp_tell "$_mcp_line"
+}
+
+# Bash's own replacement takes quadratic time, so a long text goes in halves.
+_mcp_append_escaped() {
+    if [[ ${#1} -gt 200 && $1 == *[$'\n\r']* ]]; then
+        _mcp_append_escaped "${1:0:${#1}/2}"
+        _mcp_append_escaped "${1:${#1}/2}"
+    elif [[ ${#1} -gt 200 ]]; then
+        _mcp_line+=$1
+    else
+        builtin set -- "${1//$'\n'/\\n}"
+        _mcp_line+=${1//$'\r'/\\r}
+    fi
 }
 
 # Writes a line to the server's stderr, which inside a call is not descriptor 2.
@@ -146,9 +160,16 @@ _configure_extra_log_file() {
 
 # ---- Talking to the helper ----
 
+# A notice must be one write that no other can split, or text could pass for a notice.
 # A process that has outlived its call says nothing: the lane has moved on.
 _mcp_notify() {
-    [[ ! -d ${_mcp_root-} ]] || builtin printf '%s\0' "$1" >&"$_mcp_notices" || builtin true
+    if [[ ! -d ${_mcp_root-} ]]; then
+        builtin return 0
+    elif [[ ${#1} -lt 120 && $1 != *$'\n'* ]]; then
+        builtin printf '%s\0' "$1" >&"$_mcp_notices" || builtin true
+    else
+        _mcp_ask notice "$1" || builtin true
+    fi
 }
 
 # _mcp_ask FUNCTION ARGUMENT...
@@ -187,7 +208,8 @@ _mcp_question() {
     builtin printf '%s\0' "$(($# + 1))" "$@"
     if [[ $1 == mcp_args && $# -gt 3 ]]; then
         builtin shift 3
-        builtin declare -p -- "${@%%[:=]*}" 2>&- || builtin true
+        # One by one, since Bash 3.2 joins "${@%%...}" into one word under some values of IFS.
+        for _mcp_code; do builtin declare -p -- "${_mcp_code%%[:=]*}" || builtin true; done 2>&-
     fi
     builtin printf '\0'
 }
@@ -262,7 +284,7 @@ _mcp_follow() {
 _mcp_describe() {
     builtin local _mcp_name
     builtin local -a _mcp_facts
-    _mcp_facts=("mode=$_mcp_mode" "script=$0" "bash=$BASH_VERSION"
+    _mcp_facts=("mode=$_mcp_mode" "script=$0" "bash=$BASH_VERSION" "shopts=${BASHOPTS-}"
         "descriptors=${_mcp_fds[4]} ${_mcp_fds[5]} ${_mcp_fds[6]} ${_mcp_fds[7]}")
     for _mcp_name in MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_LOG_FILE MCP_EXTRA_LOG_FILE \
         MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL; do
@@ -437,7 +459,7 @@ _mcp_lane() {
                 [[ $! != "$_mcp_last_job" ]] || builtin printf '%s\0' "returned $_mcp_code"
             } >&"$_mcp_notices" 2>&-
             builtin exit "$_mcp_code"
-        ) <&0 &
+        ) <&0 >&2 &
         builtin printf '%s\0' "ready $!"
         builtin wait "$!"
         _mcp_code=$?
@@ -465,7 +487,7 @@ _mcp_run_hook() {
         builtin trap - ERR
         [[ -n ${BASHOPTS-} && $SHELLOPTS:$BASHOPTS == "$_mcp_state" ]] || builtin eval "$_mcp_restore"
     } 2>/dev/null
-    builtin printf '\0%s\0' "hook $_mcp_code" >&"$_mcp_notices"
+    builtin printf '%s\0' "hook $_mcp_code" >&"$_mcp_notices"
     ((_mcp_code == 0)) || builtin exit "$_mcp_code"
 }
 
@@ -499,7 +521,7 @@ _mcp_redirect() {
 _mcp_guard_stdout() {
     [[ $1 == 0 && $BASH_SUBSHELL == 0 && -z ${_mcp_stdout-} && (-p /dev/fd/1 || -S /dev/fd/1) ]] ||
         builtin return 0
-    builtin local _mcp_script="$0" _mcp_text _mcp_line
+    builtin local IFS=' ' _mcp_script="$0" _mcp_text _mcp_line
     builtin local -a _mcp_fds
     for _mcp_line in "${FUNCNAME[@]:1}"; do
         [[ $_mcp_line == source || $_mcp_line == main ]] || builtin return 0
@@ -508,6 +530,11 @@ _mcp_guard_stdout() {
     [[ ${BASH_SOURCE[${#BASH_SOURCE[@]} - 1]} == "$0" && -f $_mcp_script && -r $_mcp_script ]] ||
         builtin return 0
     { _mcp_text=$(<"$_mcp_script"); } 2>/dev/null
+    # It may have shifted its arguments away, or be about to start itself afresh.
+    _mcp_line=${_mcp_text:0:4096}
+    [[ ${_mcp_line%%mcpserver_core*} != *shift* ]] || builtin return 0
+    _mcp_line=$'exec [^\n]*([$][{]?[0@]|BASH_SOURCE)'
+    [[ $_mcp_text != *exec\ * || ! $_mcp_text =~ $_mcp_line ]] || builtin return 0
     ((${#_mcp_text} < 4096)) || _mcp_text=${_mcp_text: -4096}
     _mcp_line=
     while [[ -n $_mcp_text && $_mcp_line != *[![:space:]]* ]]; do
@@ -515,7 +542,7 @@ _mcp_guard_stdout() {
         _mcp_text=${_mcp_text:0:${#_mcp_text}-${#_mcp_line}}
         _mcp_text=${_mcp_text%$'\n'} _mcp_line=${_mcp_line%%#*}
     done
-    _mcp_line=${_mcp_line%%2>*}
+    [[ $_mcp_line == *\|* ]] || _mcp_line=${_mcp_line%%2>*}
     _mcp_line=";${_mcp_line//[[:space:]\"\{\}]/}"
     case ${_mcp_line%;} in
     *\;run_mcp_server | *\;run_mcp_server\$@ | *\;run_mcp_cli | *\;run_mcp_cli\$@ | *\;run_mcp_cliserve)

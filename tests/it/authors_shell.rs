@@ -17,6 +17,8 @@ fn everything_works_under_hostile_settings() {
         "set -E; trap 'builtin echo ERR $LINENO $BASH_COMMAND >>tripped' ERR; shopt -s inherit_errexit 2>/dev/null || true",
         "set -afm +B; shopt -s nullglob nocasematch extglob failglob",
         "IFS=0123456789_/e PATH=/nonexistent TMOUT=1",
+        "IFS=$'\\n\\t'",
+        "IFS=",
         "umask 0777",
         "export LC_ALL=C.UTF-8 2>/dev/null",
         "exec 3>a 4>a 5>a 6>a 7>a 8>a 9>a 41>a 43>a 200>a",
@@ -26,7 +28,7 @@ fn everything_works_under_hostile_settings() {
         let scratch = Scratch::with_names(&["t", "inner", "sleep"]);
         ["pid", "hook", "handler", "tripped"].iter().for_each(|name| _ = scratch.write(name, ""));
         let mut command = scratch.script(&format!(
-            r#"tool_t() {{ mcp_args "$1" s && mcp_progress 1 && log INFO x && mcp_json s="$s" && handle_tools_call 1 '{{"name":"inner"}}'; }}
+            r#"tool_t() {{ builtin local -i n; ! mcp_args "$1" s n 2>/dev/null && a=(1 '') && [[ $(mcp_json a@=a) == *'["1",""]'* ]] && mcp_args "$1" s && mcp_progress 1 && log INFO x && mcp_json s="$s" && handle_tools_call 1 '{{"name":"inner"}}'; }}
             tool_inner() {{ builtin return 3; }}
             tool_sleep() {{ builtin echo >>pid; /bin/sleep 600; }}
             tool_sleep_cancel() {{ builtin echo >>hook; }}
@@ -101,6 +103,22 @@ fn any_other_script_keeps_its_stdout() {
         let mut server = Server::start(scratch.script(&format!("echo mine\n{last}")).args(arguments));
         assert_eq!(server.line(), "mine", "{last}");
     }
+    let shifted = scratch.write("shifted.sh", format!("shift\nsource '{SHIM}'\necho mine\nrun_mcp_server"));
+    assert_eq!(Server::start(scratch.command(bash()).arg(shifted).arg("word")).line(), "mine");
+}
+
+#[test]
+fn replies_follow_the_scripts_own_plumbing() {
+    let scratch = Scratch::with_names(&[]);
+    let again = r#"[[ -n ${AGAIN-} ]] || AGAIN=1 exec "$BASH" "$0""#;
+    for body in [format!("{again}\nrun_mcp_server"), "run_mcp_server 2>>errors | tee copy".into()] {
+        let mut server = Server::start(&mut scratch.script(&body));
+        server.ping();
+        server.finish();
+    }
+    assert!(scratch.read("copy").contains("result"));
+    let strict = scratch.write("strict.sh", format!("IFS=$'\\n\\t'\nsource '{SHIM}'\necho stray\nrun_mcp_server"));
+    Server::start(scratch.command(bash()).arg(strict)).ping();
 }
 
 #[test]

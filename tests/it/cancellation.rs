@@ -19,7 +19,7 @@ fn cancel(scratch: &Scratch, server: &mut Server, pid: i32) -> String {
     server.cancel(0);
     assert_eq!(server.text("quick", json!({})), "quick");
     assert!(!is_alive(pid));
-    assert_eq!(scratch.temporary_files(), [""; 0]);
+    assert!(!scratch.has_call_directory());
     server.finish();
     scratch.assert_nothing_left();
     scratch.read("log")

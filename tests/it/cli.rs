@@ -14,7 +14,7 @@ const SERVER: &str = r#"
     tool_sleep() { echo >started; sleep 600; }
     tool_sleep_cancel() { echo >hook; }
     mcp_tool big Floods
-    tool_big() { printf '%03000000d' 0; }
+    tool_big() { printf '%03000000d' 0; [[ ! -e fail ]]; }
     run_mcp_cli "$@""#;
 
 fn run(scratch: &Scratch, words: &str) -> Ran {
@@ -99,6 +99,15 @@ fn ctrl_c_cancels_and_a_closed_pipe_is_quiet() {
     let ran =
         scratch.run(scratch.command(crate::support::bash()).args(["-c", "$BASH server.sh call big | head -c 3"]), "");
     assert_eq!((&*ran.stdout, &*ran.stderr), ("000", ""));
+}
+
+#[test]
+fn an_error_text_waits_for_a_slow_reader() {
+    let scratch = Scratch::new();
+    scratch.write("fail", "");
+    scratch.script(SERVER);
+    let pager = "$BASH server.sh call big 2>&1 | { read -r -n 1; sleep 0.5; cat; }";
+    assert!(scratch.run(scratch.command(crate::support::bash()).args(["-c", pager]), "").stdout.len() > 3_000_000);
 }
 
 #[test]

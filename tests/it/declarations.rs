@@ -9,7 +9,7 @@ use serde_json::json;
 fn a_declaration_becomes_a_schema_and_its_parameters_variables() {
     let scratch = Scratch::new();
     let mut server = scratch.serve(
-        r#"declare -i who=1; export limit=exported
+        r#"shopt -s localvar_inherit 2>/dev/null || true; declare -i who=1; export limit=exported
         mcp_tool t "Does it" --read-only --title Title --timeout 2.5 \
             'who  Whose {really}' 'limit:integer=20 {"minimum":1} How many' 'format:a|b=a' 'dry-run:flag' 'ok:boolean?' \
             'paths:string[]? {"minLength":1,"maxItems":3}' 'ids:integer[]=[1, 2]' 'greeting="hello there" Hi' 'extra:object?'

@@ -80,7 +80,7 @@ fn a_tool_runs_as_the_contract_says() {
             Ok(text) => assert_eq!(server.text("t", json!({})), text, "{body}"),
             Err(text) => assert_eq!(server.error_text("t", json!({})), format!("Error executing t: {text}"), "{body}"),
         }
-        assert_eq!(scratch.temporary_files(), [""; 0], "{body}");
+        assert!(!scratch.has_call_directory(), "{body}");
     }
     assert!(!scratch.read("log").contains("WARN"));
 }

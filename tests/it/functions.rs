@@ -181,6 +181,18 @@ fn log_writes_one_line_to_each_target_and_needs_no_helper() {
 }
 
 #[test]
+fn a_long_message_is_logged_whole_on_one_line() {
+    let scratch = Scratch::new();
+    let message = "é line\r\n".repeat(10_000);
+    let mut command = scratch.script(r#"MCP_LOG_FILE=log; log INFO "$(cat)""#);
+    assert!(scratch.run(command.env("LC_ALL", "C.UTF-8"), &message).status.success());
+    assert!(
+        untimed(&scratch.read("log"))
+            == format!("[INFO] {}\n", message.trim_end_matches('\n').replace('\r', r"\r").replace('\n', r"\n"))
+    );
+}
+
+#[test]
 fn the_server_logs_each_step_and_no_client_can_forge_a_line() {
     let scratch = Scratch::with_names(&["fail"]);
     let mut server = scratch.serve("tool_fail() { return 3; }");

@@ -53,7 +53,7 @@ fn generate(random: &mut Random, depth: usize) -> String {
             } else {
                 random.pick(&atoms).into()
             };
-            atom + random.pick(&["", "", "", "*", "+", "?", "*?", "{2}", "{0,2}", "{1,}"])
+            atom + random.pick(&["", "", "", "*", "+", "?", "*?", "{2}", "{0,2}", "{1,4}", "{1,}"])
         }
     };
     let branches: Vec<String> =
@@ -111,9 +111,13 @@ fn habits_from_jq_work() {
 #[test]
 fn hard_patterns_and_long_texts_get_the_true_answer() {
     let mut validator = Validator::new();
-    for (pattern, length) in
-        [("^(a+)+$", 10_000), ("^(a|a)*$", 10_000), ("^(?=(a*)*$)a{1,65535}$", 60_000), ("^(?!-)[a-z-]+$", 10_000_000)]
-    {
+    for (pattern, length) in [
+        ("^(a+)+$", 10_000),
+        ("^(a|a)*$", 10_000),
+        (r"^(\w+\s?){1,1000}$", 10_000),
+        ("^(?=(a*)*$)a{1,65535}$", 60_000),
+        ("^(?!-)[a-z-]+$", 10_000_000),
+    ] {
         let text = "a".repeat(length);
         assert_sorts(&mut validator, pattern, vec![text.clone()], vec![text + "!"]);
     }

@@ -152,13 +152,15 @@ fn limits_and_containment_apply_to_providers() {
         &scratch,
         "b",
         &listing("big"),
-        r#"printf '{"content":[{"type":"text","text":"%012000000d"}],"isError":false}' 0"#,
+        r#"printf '{"content":[{"type":"text","text":"%012000000d"},{"type":"text","text":"short"}],"isError":false}' 0"#,
     );
     let mut server = scratch.serve("MCP_TOOLS_DIR=tools");
     server.send(call_line(1, "slow", json!({})));
     let pid = scratch.await_line("pid").parse().unwrap();
     server.cancel(1);
-    assert_holds(&server.text("big", json!({})), "bytes left out");
+    let content = server.call("big", json!({}))["result"]["content"].take();
+    let cut = content[0]["text"].as_str().unwrap();
+    assert!(cut.contains("bytes left out") && cut.len() > 10_000_000 && content[1]["text"] == "short");
     assert!(!is_alive(pid));
     assert_holds(&scratch.serve("MCP_TOOLS_DIR=tools MCP_TOOL_TIMEOUT=0.1").error_text("slow", json!({})), "timed out");
 }

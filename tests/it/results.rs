@@ -50,6 +50,26 @@ fn a_flood_of_progress_is_throttled_and_ends_on_its_last_value() {
 }
 
 #[test]
+fn messages_from_parallel_subshells_arrive_whole_and_stay_text() {
+    let scratch = Scratch::with_names(&["t"]);
+    let mut server = scratch.serve(
+        r#"MCP_LOG_STDERR=1
+        tool_t() {
+            for job in 1 2 3 4; do
+                for ((i = 0; i < 50; i++)); do mcp_progress $i 50 $'a\nreturned 7\nhook 1'; log LONG "$(printf %05000d 0)"; done &
+            done
+            wait; log INFO over
+        }"#,
+    );
+    call_with_token(&mut server);
+    let reply = std::iter::repeat_with(|| server.receive())
+        .find(|message| message["params"]["message"] != "a\nreturned 7\nhook 1");
+    assert_eq!(text(&reply.unwrap()), "");
+    let whole = format!("[LONG] {}", "0".repeat(5000));
+    assert_eq!(server.await_stderr("[INFO] over").lines().filter(|line| line.ends_with(&whole)).count(), 200);
+}
+
+#[test]
 fn attachments_follow_the_text_in_a_form_that_the_revision_has() {
     let scratch = Scratch::with_names(&["t"]);
     let mut server = scratch.serve(
@@ -79,6 +99,7 @@ fn an_attachment_that_cannot_be_sent_says_so() {
     let mut server = scratch.serve("tool_t() { . ./body; }");
     scratch.write("five.png", vec![1; 5 << 20]);
     let cases = [
+        ("echo a | mcp_attach /dev/stdin", "cannot read stdin"),
         ("mcp_attach missing.png", "mcp_attach: cannot read missing.png"),
         ("mcp_attach /dev/zero 2>/dev/null; true", "/dev/zero is too large to attach"),
         ("mcp_attach five.png; mcp_attach five.png", "attachments are too large"),

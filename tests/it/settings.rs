@@ -73,7 +73,7 @@ fn read_only_calls_overlap_and_cancelling_one_disturbs_no_other() {
         r#"{AWAIT}; MCP_MAX_PARALLEL=8
         mcp_tool read Reads --read-only id:integer
         tool_read() {{ echo >"started$id"; await go; echo "$id"; }}
-        tool_read_cancel() {{ echo "$1" >hook; }}"#
+        tool_read_cancel() {{ echo "$id $1" >hook; }}"#
     ));
     (0..9).for_each(|id| server.send(call_line(id, "read", json!({"id": id}))));
     (0..8).for_each(|id| _ = scratch.await_line(&format!("started{id}")));
@@ -86,7 +86,7 @@ fn read_only_calls_overlap_and_cancelling_one_disturbs_no_other() {
     answers.sort();
     assert_eq!(
         (answers.join(" "), scratch.await_line("hook")),
-        ("0=0 1=1 2=2 4=4 5=5 6=6 7=7 8=8".into(), r#"{"id":3}"#.into())
+        ("0=0 1=1 2=2 4=4 5=5 6=6 7=7 8=8".into(), r#"3 {"id":3}"#.into())
     );
     server.finish();
     scratch.assert_nothing_left();

@@ -237,5 +237,6 @@ fn no_schema_or_value_can_make_the_check_run_away() {
     let branch = |tag| json!({"properties": {"next": {"$ref": "#"}, "tag": {"const": tag}}});
     validator.load(json!({"anyOf": [branch(1), branch(2), branch(3)]}));
     assert_eq!(validator.verdict((0..120).fold(json!({}), |next, _| json!({"next": next, "tag": 3}))), "ran");
+    assert_eq!(validator.on(json!({"items": {"enum": (0..2000).collect::<Value>()}}), vec![1; 20_000].into()), "ran");
     assert_eq!(validator.on(json!({"uniqueItems": true}), (0..200_000).collect()), "ran");
 }

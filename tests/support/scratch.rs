@@ -133,6 +133,11 @@ impl Scratch {
         entries.map(|entry| entry.file_name().to_string_lossy().into()).collect()
     }
 
+    /// Unlike `temporary_files`, this leaves out the FIFOs of a lane that is just starting.
+    pub fn has_call_directory(&self) -> bool {
+        self.temporary_files().iter().any(|name| self.has(&format!("tmp/{name}/tmp")))
+    }
+
     #[track_caller]
     pub fn assert_nothing_left(&self) {
         wait_until("no process is left", || self.processes().is_empty());
