@@ -3145,7 +3145,13 @@ mod job {
             let open = |fd: i32| self.streams[fd as usize - 1].as_ref().map(|(pipe, _)| pipe.redirection(fd));
             let streams = format!("</dev/null {} {}", open(1).unwrap_or_default(), open(2).unwrap_or("2>&1".into()));
             let arguments = root.arguments(&mem::take(&mut task.arguments))?;
-            let call = format!("_mcp_root={} {arguments}", bash::quote_path(&root.path));
+            let is_plain = arguments.is_some() && !task.has_before_hook && !setup.exports_or_traces;
+            let run = |command: &str| match &arguments {
+                Some(word) if is_plain => format!("builtin set -- {command} {word}"),
+                Some(word) => format!("_mcp_arguments={word};builtin set -- _mcp_call {command}"),
+                None => format!("builtin set -- _mcp_call {command}"),
+            };
+            let call = format!("_mcp_root={} MCP_CALL_TMPDIR=$_mcp_root/tmp", bash::quote_path(&root.path));
             let mut code = format!("{}{call}", redirect(&streams, setup));
             if task.wants_progress {
                 code += " _mcp_wants_progress=1";
@@ -3163,11 +3169,9 @@ mod job {
                 true => format!(" _mcp_variables={}\n", bash::quote(&variables)),
                 false => format!("\n{variables}"),
             };
-            self.hook_code = task
-                .cancel_hook
-                .as_ref()
-                .map(|hook| format!("{call}\n{variables}builtin set -- {}", bash::quote(hook)));
-            Ok(code + "builtin set -- " + &task.command)
+            self.hook_code =
+                task.cancel_hook.as_ref().map(|hook| format!("{call}\n{variables}{}", run(&bash::quote(hook))));
+            Ok(code + &run(&task.command))
         }
 
         pub fn refuse(&mut self, cause: String) {
@@ -4201,12 +4205,14 @@ mod root {
             self.handles = [self.path.join("tmp"), self.path.clone()].into_iter().filter_map(open).collect();
         }
 
-        /// The assignment that gives a worker its arguments. Without it, the worker reads the file.
-        pub fn arguments(&self, text: &str) -> io::Result<String> {
-            match (text.len() <= MAX_INLINE).then(|| bash::quote(text)).filter(|word| word.len() <= 2 * MAX_INLINE) {
-                Some(word) => Ok(format!("_mcp_arguments={word}")),
-                None => write(&self.path, "arguments", text).map(|_| String::new()),
+        /// The arguments as a Bash word. Long ones go in a file instead, for the worker to read.
+        pub fn arguments(&self, text: &str) -> io::Result<Option<String>> {
+            let word =
+                (text.len() <= MAX_INLINE).then(|| bash::quote(text)).filter(|word| word.len() <= 2 * MAX_INLINE);
+            if word.is_none() {
+                write(&self.path, "arguments", text)?;
             }
+            Ok(word)
         }
     }
 
@@ -6523,6 +6529,8 @@ mod setup {
         pub script: String,
         pub bash_version: (u32, u32),
         pub locals_inherit: bool,
+        /// Whether `set -a` or `set -x` is on. The shim turns them on again only for the author's code.
+        pub exports_or_traces: bool,
         /// Where a lane has its notices, questions, answers and ticket.
         pub lane_descriptors: Vec<i32>,
         /// What `trap -p EXIT` printed, if the author's handler is ours to run.
@@ -6576,6 +6584,7 @@ mod setup {
                 operands: texts(operands),
                 script: text("script").into(),
                 bash_version: (version[0], version[1]),
+                exports_or_traces: text("flags").contains(['a', 'x']),
                 locals_inherit: text("shopts").contains("localvar_inherit"),
                 lane_descriptors: text("descriptors").split(' ').filter_map(|fd| fd.parse().ok()).collect(),
 

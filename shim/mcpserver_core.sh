@@ -181,8 +181,8 @@ _mcp_ask() {
     if [[ -n ${_mcp_ticket-} && -d $_mcp_root ]] && { builtin read -t 0 -u "$_mcp_ticket" || _mcp_patience=-t1; } &&
         builtin read -r -d '' "$_mcp_patience" -u "$_mcp_ticket" _mcp_code; then
         _mcp_question "$@" >&"$_mcp_questions"
-        IFS='' TMOUT=0 builtin read -r -d '' -u "$_mcp_answers" "$_mcp_exactly" 5 _mcp_code &&
-            IFS='' TMOUT=0 builtin read -r -d '' -u "$_mcp_answers" "$_mcp_exactly" "$_mcp_code" _mcp_code &&
+        IFS='' builtin read -r -d '' -u "$_mcp_answers" "$_mcp_exactly" 5 _mcp_code &&
+            IFS='' builtin read -r -d '' -u "$_mcp_answers" "$_mcp_exactly" "$_mcp_code" _mcp_code &&
             builtin eval "$_mcp_code" && builtin printf '\0' >&"$_mcp_ticket"
     fi
     [[ $_mcp_status$_mcp_out == 0 ]] || _mcp_conclude "$@"
@@ -284,7 +284,7 @@ _mcp_follow() {
 _mcp_describe() {
     builtin local _mcp_name
     builtin local -a _mcp_facts
-    _mcp_facts=("mode=$_mcp_mode" "script=$0" "bash=$BASH_VERSION" "shopts=${BASHOPTS-}"
+    _mcp_facts=("mode=$_mcp_mode" "script=$0" "bash=$BASH_VERSION" "flags=$_mcp_flags" "shopts=${BASHOPTS-}"
         "descriptors=${_mcp_fds[4]} ${_mcp_fds[5]} ${_mcp_fds[6]} ${_mcp_fds[7]}")
     for _mcp_name in MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_LOG_FILE MCP_EXTRA_LOG_FILE \
         MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL; do
@@ -412,7 +412,7 @@ _mcp_start_lane() {
 
 # Keeps one worker forked ahead. Jobs come on stdin, and reports go to stdout.
 _mcp_lane() {
-    builtin local _mcp_code _mcp_woken='' _mcp_last_job _mcp_state _mcp_restore
+    builtin local _mcp_code _mcp_woken='' _mcp_last_job _mcp_state _mcp_restore REPLY
     builtin local _mcp_options="${_mcp_flags//[!ax]/}" _mcp_tool='' _mcp_variables=''
     _mcp_notices=${_mcp_fds[4]} _mcp_questions=${_mcp_fds[5]}
     _mcp_answers=${_mcp_fds[6]} _mcp_ticket=${_mcp_fds[7]}
@@ -420,7 +420,7 @@ _mcp_lane() {
     # Jobs and answers come with their length, so that a newer Bash can read them in one go.
     _mcp_exactly=-N
     ((_mcp_bash >= 404)) || _mcp_exactly=-n
-    builtin unset _mcp_arguments
+    builtin unset _mcp_arguments TMOUT
     builtin export MCP_CALL_TMPDIR=
     builtin set +m
     builtin trap - EXIT ERR
@@ -436,27 +436,21 @@ _mcp_lane() {
     fi
     builtin set -m
     for (( ; ; )); do
-        # The worker. It is written out here because Bash copies a function to call it.
+        # The worker: written out, since Bash copies a function to call it, and kept short,
+        # since every command here costs each call some page faults.
         (
             builtin set +m
             _mcp_last_job=$!
             # The job points the streams, sets variables, and leaves its command in "$@".
-            IFS='' TMOUT=0 builtin read -r -d '' "$_mcp_exactly" 5 _mcp_code &&
-                IFS='' TMOUT=0 builtin read -r -d '' "$_mcp_exactly" "$_mcp_code" _mcp_code || builtin exit 129
-            builtin eval "$_mcp_code"
-            MCP_CALL_TMPDIR=$_mcp_root/tmp
-            if [[ -n $_mcp_tool ]]; then
-                _mcp_run_hook
-                builtin eval "$_mcp_variables"
-            fi
-            [[ -z $_mcp_options ]] || builtin set "-$_mcp_options"
+            builtin read -rd '' "$_mcp_exactly" 5 && builtin read -rd '' "$_mcp_exactly" "$REPLY" || builtin exit 129
+            builtin eval "$REPLY"
             # Not inside `eval`, where Bash 5.2 meets a tool's `set -e` with an internal error.
-            "$@" "${_mcp_arguments-$(<"$_mcp_root/arguments")}"
+            "$@"
             # If nothing can follow, this lets the helper answer before we have exited.
             {
                 _mcp_code=$?
-                builtin set +x
-                [[ $! != "$_mcp_last_job" ]] || builtin printf '%s\0' "returned $_mcp_code"
+                [[ $! != "$_mcp_last_job" ]] || builtin printf 'returned %s\0' "$_mcp_code"
+                [[ $- != *x* ]] || builtin set +x
             } >&"$_mcp_notices" 2>&-
             builtin exit "$_mcp_code"
         ) <&0 >&2 &
@@ -474,6 +468,17 @@ _mcp_lane() {
         # Any loop before this would have Bash file the status in a table of half a megabyte.
         builtin disown -a
     done
+}
+
+# _mcp_call COMMAND...
+# For a call with a hook, with arguments in a file, or under the author's `set -a` or `set -x`.
+_mcp_call() {
+    if [[ -n $_mcp_tool ]]; then
+        _mcp_run_hook
+        builtin eval "$_mcp_variables"
+    fi
+    [[ -z $_mcp_options ]] || builtin set "-$_mcp_options"
+    "$@" "${_mcp_arguments-$(<"$_mcp_root/arguments")}"
 }
 
 _mcp_run_hook() {
