@@ -210,6 +210,9 @@ mod cli {
         let script = setup.script.rsplit('/').next().unwrap_or_default();
         let words: Vec<_> = setup.operands.iter().map(String::as_str).collect();
         engine.load_catalog();
+        if let Some(trouble) = engine.server.catalog.trouble().filter(|_| words != ["check"]) {
+            log::raw(format!("{script}: {trouble}\n"));
+        }
         let mut cli = Cli { engine, script };
         let status = match words[..] {
             [] | ["help" | "--help" | "-h"] | ["list" | "check" | "call" | "help" | "serve", "--help" | "-h"] => {
@@ -281,8 +284,7 @@ mod cli {
         }
 
         fn call(&mut self, name: &str, words: &[&str], as_json: bool) -> Result<u8, String> {
-            if let Some(trouble) = self.engine.server.catalog.trouble().filter(|_| self.tool(name).is_err()) {
-                log::raw(format!("{}: {trouble}\n", self.script));
+            if self.engine.server.catalog.trouble().is_some() && self.tool(name).is_err() {
                 return Ok(1);
             }
             let tool = self.tool(name)?;

@@ -111,6 +111,17 @@ fn an_error_text_waits_for_a_slow_reader() {
 }
 
 #[test]
+fn every_command_names_a_broken_tools_file() {
+    let scratch = Scratch::new();
+    scratch.write("tools.json", "{,}");
+    for (words, status) in [("list", 1), ("call t", 1), ("help", 0)] {
+        let ran = scratch.run_script(&format!("run_mcp_cli {words}"));
+        assert_eq!(ran.outcome().0, status);
+        assert_holds(&ran.stderr, "tools.json is not JSON: key must be a string at line 1 column 2");
+    }
+}
+
+#[test]
 fn check_finds_every_fault_in_one_run() {
     let object = |properties| json!({"type": "object", "properties": properties});
     let scratch = Scratch::with_tools(json!([

@@ -101,11 +101,11 @@ fn the_cancel_hook_runs_even_when_the_shell_is_killed() {
 
 #[test]
 fn a_signal_that_we_do_not_trap_still_runs_the_handler_and_leaves_nothing() {
-    let (scratch, mut server) = mid_call(&format!("{TOOL}\ntrap 'echo bye' EXIT"));
+    let (scratch, mut server) = mid_call(&format!("{TOOL}\ntrap 'echo bye; echo >handled' EXIT"));
     signal(server.pid, SIGUSR1);
     let (status, replies) = server.wait();
     assert_eq!((status.signal(), replies), (Some(SIGUSR1), Vec::new()));
-    server.await_stderr("bye");
+    scratch.await_line("handled");
     scratch.assert_nothing_left();
 }
 
