@@ -2865,6 +2865,7 @@ mod runner {
 
         pub fn start(&mut self, task: Task) -> JobId {
             self.last_id += 1;
+            self.lanes.failures = 0;
             self.jobs.push(Job::new(self.last_id, task));
             self.has_news = true;
             self.last_id
@@ -3349,7 +3350,7 @@ mod lanes {
 
     /// How often to check on a lane that has not yet reported, in case it died first.
     const START_CHECK: Duration = Duration::from_millis(50);
-    /// After this many lanes in a row die unused, a waiting job fails instead.
+    /// After this many lanes die unused, a waiting job fails instead.
     const MAX_FAILURES: usize = 8;
 
     pub type JobId = u64;
@@ -3374,7 +3375,8 @@ mod lanes {
         started: u64,
         /// The last lane whose pid the shell has told us. To leave sooner would give it SIGPIPE.
         heard: u64,
-        failures: usize,
+        /// Lanes that have died unused since the last job came.
+        pub failures: usize,
         /// A lane was still forking when last heard. With a second, one can work while one forks.
         was_slow: bool,
         closed_at: Option<Instant>,
@@ -3454,7 +3456,6 @@ mod lanes {
                 .take(surplus)
                 .for_each(Lane::close);
             if waiting > 0 && !self.lanes.iter().any(|lane| lane.is_open() && !lane.is_engaged()) {
-                self.failures = 0;
                 return Err(failure);
             }
             Ok(())
@@ -3477,7 +3478,7 @@ mod lanes {
             let Some(index) = self.lanes.iter().position(|lane| lane.state == State::Idle(worker)) else { return };
             let lane = &mut self.lanes[index];
             lane.jobs.take_if(|pipe| pipe.ours.write_all(framed(code).as_bytes()).is_err());
-            (lane.state, lane.has_worked, self.failures) = (State::Busy(job), true, 0);
+            (lane.state, lane.has_worked) = (State::Busy(job), true);
             lane.root = root.map(|root| root.path.clone());
             lane.birth = Birth::of(worker.id());
             // Lanes take turns, so that the next job gets the worker that has had longest to get ready.

@@ -44,7 +44,7 @@ fn a_pattern_is_refused_or_matched_and_never_differently_from_ecma_262() {
             && !pattern.contains("999")
             && let Ok(oracle) = regress::Regex::with_flags(&pattern, "u")
         {
-            assert_eq!(verdict == "ran", crate::patterns::finds(&oracle, &text), "{pattern} on {text}");
+            assert_eq!(verdict == "ran", crate::patterns::finds(&oracle, &text), "{pattern} on {text}: {verdict}");
         }
     }
 }

@@ -4,10 +4,10 @@ use super::{HELPER, SHIM, Server, bash, process, wait_until};
 use serde_json::{Value, json};
 use std::ffi::OsStr;
 use std::fs;
+use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Dropping it kills what the test left running, and removes the folder.
 pub struct Scratch {
@@ -31,8 +31,8 @@ impl Ran {
 
 impl Scratch {
     pub fn new() -> Scratch {
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let name = format!("mcp-test-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        // Not the pid, which runs in different pid namespaces can share.
+        let name = format!("mcp-test-{:x}", RandomState::new().hash_one(()));
         let path = std::env::temp_dir().canonicalize().unwrap().join(&name);
         fs::create_dir_all(path.join("tmp")).unwrap();
         Scratch { path, name }

@@ -137,8 +137,11 @@ impl Server {
     #[track_caller]
     pub fn wait(&mut self) -> (ExitStatus, Vec<Value>) {
         wait_until("the server ends", || self.child.try_wait().unwrap().is_some());
-        let rest = std::iter::from_fn(|| self.next_line()).map(|line| parse(&line)).collect();
-        (self.child.wait().unwrap(), rest)
+        let status = self.child.wait().unwrap();
+        let mut rest: Vec<_> = std::iter::from_fn(|| self.next_line()).collect();
+        // A server that is ended by force may stop in the middle of a long line.
+        rest.pop_if(|last| !status.success() && last.len() >= 4096 && !last.ends_with('}'));
+        (status, rest.iter().map(|line| parse(line)).collect())
     }
 
     /// Closes stdin. The server must then exit with status 0 and say no more.
