@@ -292,11 +292,17 @@ mod cli {
             if given.wants_help {
                 return Ok(self.describe(&tool));
             }
+            if tool.command(self.engine.server.catalog.setup).is_none() {
+                log::raw(format!("{}: tool {name}: {}\n", self.script, lint::no_function(&tool)));
+                return Ok(1);
+            }
             let arguments = match given.document {
                 None => given.members.into(),
                 Some(text) => {
                     let text = if text == "-" { self.engine.read_input()? } else { text.into() };
-                    json::parse(text).map_err(|error| format!("the arguments are not JSON: {error}"))?
+                    json::parse(text).map_err(|error| {
+                        format!("the arguments are not JSON: {error}; flags are written --name value")
+                    })?
                 }
             };
             let mut params = json!({"name": name, "_meta": {"progressToken": 1}});
@@ -448,13 +454,15 @@ mod flags {
             let is_list = allows(&forms, "array");
             let value =
                 if is_list { self::forms(schema, forms.iter().map(|form| &form["items"])) } else { forms.clone() };
-            let kinds: Vec<_> = match choices(&value).map(json::plain).collect::<Vec<_>>() {
+            let mut kinds: Vec<_> = match choices(&value).map(json::plain).collect::<Vec<_>>() {
                 listed if listed.is_empty() => {
                     types(&value).filter(|kind| *kind != "null").map(|kind| kind.to_uppercase().into()).collect()
                 }
                 listed => listed,
             };
+            kinds.dedup();
             let kinds = match kinds.join("|") {
+                kinds if kinds == "BOOLEAN" && first("default").as_deref() == Some("true") => format!(", --no-{name}"),
                 kinds if kinds == "BOOLEAN" => String::new(),
                 kinds if kinds.is_empty() => " VALUE".into(),
                 kinds => format!(" {kinds}"),
@@ -522,7 +530,7 @@ mod flags {
         let fits = |value: &Value| match value {
             Value::String(_) => false,
             Value::Null if allows(forms, "string") => false,
-            _ if json::is_whole(value) && allows(forms, "integer") => true,
+            Value::Number(_) if allows(forms, "integer") && (json::is_whole(value) || !allows(forms, "string")) => true,
             _ => allows(forms, json::type_name(value)) || types(forms).next().is_none(),
         };
         let listed = choices(forms).find(|choice| json::plain(choice) == text).cloned();
@@ -1334,6 +1342,14 @@ mod lint {
     pub fn findings(catalog: &Catalog) -> Vec<(Level, String)> {
         let broken = catalog.mistakes.iter().cloned().chain(catalog.breakages());
         let mut findings: Vec<_> = broken.map(|text| (Level::Severe, text)).collect();
+        let info = catalog.server_info();
+        if !info["name"].is_string() || !info["version"].is_string() {
+            findings.push((
+                Level::Severe,
+                "serverInfo needs a name and a version, as strings, or clients refuse it".into(),
+            ));
+        }
+        findings.extend(catalog.oversights().map(|text| (Level::Note, text)));
         for tool in catalog.tools() {
             let place =
                 format!("{}: tool {}", tool.source, if tool.name.is_empty() { &tool.position } else { &tool.name });
@@ -1352,6 +1368,10 @@ mod lint {
             }
         }
         findings
+    }
+
+    pub fn no_function(tool: &Tool) -> String {
+        format!("no function runs it; define tool_{} or {ROUTER} above the script's last line", tool.name)
     }
 
     /// Tells each severe finding on stderr, once for as long as it lasts.
@@ -1441,7 +1461,11 @@ mod lint {
             let rule = "the name cannot be called; start with a letter or _, and use only letters, digits, _, - and .";
             found.push((Level::Severe, rule.into()));
         } else if tool.command(catalog.setup).is_none() {
-            found.push((Level::Fault, format!("no function runs it; define tool_{} or {ROUTER}", tool.name)));
+            // Servers may share a tools file, and each define only some of its functions.
+            found.push((
+                if tool.source == catalog.list_name() { Level::Fault } else { Level::Severe },
+                no_function(tool),
+            ));
         }
         found
     }
@@ -1669,7 +1693,7 @@ mod call {
         };
         let invalid = |detail: String| Fault::internal(format!("Tool '{}' returned invalid JSON:{detail}", tool.name));
         let mut result = json::parse(printed).map_err(|error| invalid(format!(" {error}")))?;
-        if !result["content"].is_array() {
+        if !result["content"].as_array().is_some_and(|blocks| blocks.iter().all(|block| block["type"].is_string())) {
             return Err(invalid(format!("\n{}", fit.text(stdout))));
         }
         if tool.output().is_some()
@@ -1701,7 +1725,7 @@ mod call {
     fn check_output(tool: &Tool, value: &Value, revision: Revision) -> Result<(), String> {
         let verdict = match tool.output() {
             _ if !value.is_object() && revision != Revision::MODERN => Err(Rejection::Invalid(format!(
-                "Expected a JSON object, got {}.",
+                "structuredContent must be a JSON object, not {}.",
                 words::clip(&json::brief(value), 80)
             ))),
             schema => schema.map_or(Ok(()), |schema| validate::check(schema, value, "output")),
@@ -1907,6 +1931,16 @@ mod catalog {
             self.config_file.iter().filter_map(JsonFile::breakage).chain(self.list_breakages())
         }
 
+        /// What is passed over, and might have been meant as tools.
+        pub fn oversights(&self) -> impl Iterator<Item = String> {
+            let keyless =
+                self.tools_file.iter().filter(|file| file.content().is_some_and(|all| all.get("tools").is_none()));
+            let files = self.providers.iter().flat_map(|providers| &providers.passed_over);
+            let files =
+                files.map(|path| format!("{} is not a provider; if it is meant to be, chmod +x it", path.display()));
+            keyless.map(|file| format!("{} declares nothing; list the tools under \"tools\"", file.name())).chain(files)
+        }
+
         /// Why the list may lack a tool.
         pub fn trouble(&self) -> Option<String> {
             self.list_breakages().next()
@@ -1996,6 +2030,8 @@ mod providers {
         /// Why the folder cannot be read.
         failure: Option<String>,
         known: BTreeMap<PathBuf, Provider>,
+        /// What else is in the folder.
+        pub passed_over: Vec<PathBuf>,
     }
 
     struct Provider {
@@ -2017,7 +2053,7 @@ mod providers {
         pub fn new(folder: &Path) -> Providers {
             // A hook may change directory before a provider runs.
             let folder = std::path::absolute(folder).unwrap_or(folder.into());
-            Providers { folder, failure: None, known: BTreeMap::new() }
+            Providers { folder, failure: None, known: BTreeMap::new(), passed_over: Vec::new() }
         }
 
         /// Returns whether anything has changed.
@@ -2029,7 +2065,9 @@ mod providers {
             let is_program = |file: fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
             let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
             let (mut before, mut changed) = (std::mem::take(&mut self.known), false);
-            for path in paths.filter(|path| fs::metadata(path).is_ok_and(is_program)) {
+            let programs: Vec<_>;
+            (programs, self.passed_over) = paths.partition(|path| fs::metadata(path).is_ok_and(is_program));
+            for path in programs {
                 let mut provider = before.remove(&path).unwrap_or_else(|| Provider {
                     file: Watched::new(path.clone()),
                     question: None,
@@ -2335,6 +2373,11 @@ mod declare {
             }
             description = rest.trim();
         }
+        if description.starts_with("= ") || ends_in_keywords(description) {
+            return Err(
+                "write name[:type][?|=default] with no spaces, then any {keywords}, then the description".into()
+            );
+        }
         if !description.is_empty() {
             schema["description"] = description.into();
         }
@@ -2347,6 +2390,12 @@ mod declare {
             }
         }
         Ok((Parameter { name: name.into(), variable, kind, is_list, default }, schema, is_required))
+    }
+
+    /// Keywords after the description would be taken for text, and enforce nothing.
+    fn ends_in_keywords(description: &str) -> bool {
+        let ending = description.find(" {").and_then(|start| json::parse(&description[start..]).ok());
+        ending.is_some_and(|ending| ITEM_KEYWORDS.split(' ').any(|keyword| ending.get(keyword).is_some()))
     }
 
     const ITEM_KEYWORDS: &str = "enum pattern minLength maxLength format minimum maximum exclusiveMinimum \
@@ -5395,7 +5444,8 @@ mod schema {
             let mut keywords = HashMap::new();
             for (name, value) in members {
                 if !known().any(|keyword| keyword == name) {
-                    if let Some(meant) = words::nearest(name, known()) {
+                    let longer = ["minimum", "maximum"].into_iter().find(|keyword| keyword[..3] == *name);
+                    if let Some(meant) = longer.or_else(|| words::nearest(name, known())) {
                         self.overlook(&format!("{name} is not a keyword; write {meant}"));
                     }
                 } else if scope.draft_07 && among(NOT_IN_DRAFT_07, name) {
@@ -5603,6 +5653,10 @@ mod schema {
 
         fn many(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<Vec<NodeId>> {
             let list = self.list(keywords, keyword)?.iter().enumerate();
+            // Zod writes an optional value with an alternative that nothing matches, and that explains nothing.
+            let is_void = |inner: &Value| keyword == "anyOf" && *inner == serde_json::json!({"not": {}});
+            let list =
+                list.clone().filter(|(_, inner)| !is_void(inner) || list.clone().all(|(_, other)| is_void(other)));
             Some(list.map(|(at, inner)| self.child(inner, &format!("{keyword}/{at}"))).collect())
         }
 
@@ -6123,7 +6177,7 @@ mod syntax {
             let lookaround = kinds.iter().find(|(text, ..)| self.eat(text));
             let outer_case = self.any_case;
             if lookaround.is_none() {
-                if self.eat("?<") {
+                if self.eat("?<") || self.eat("?P<") {
                     self.until('>')?;
                 } else if self.eat("?i:") {
                     self.any_case = true;
@@ -6933,7 +6987,10 @@ mod watched {
         let unreadable = |summary, detail| Unreadable { summary: format!("{summary}: {}", path.display()), detail };
         let regular = fs::metadata(path)
             .and_then(|file| if file.is_file() { Ok(()) } else { Err(io::Error::other("not a regular file")) });
-        regular.map_err(|error| unreadable("File not found", format!("cannot be read: {}", words::reason(&error))))?;
+        regular.map_err(|error| {
+            let place = std::path::absolute(path).unwrap_or_default();
+            unreadable("File not found", format!("cannot be read at {}: {}", place.display(), words::reason(&error)))
+        })?;
         let detail = match fs::read(path).map(json::parse) {
             Ok(Ok(value)) if value.is_object() => return Ok(value),
             Ok(Ok(value)) => {

@@ -300,7 +300,9 @@ _mcp_describe() {
             builtin printf '%s\0' 0 3
         fi
         builtin printf '\0'
-        builtin declare -F
+        # Each line is a write, so list only what matters where Bash was built with compgen.
+        builtin compgen -A function tool_ 2>&- || builtin declare -F
+        builtin declare -F mcp_before_tool_call mcp_route_tool_call exec || builtin true
         builtin printf '\0'
         # A subshell is shown its parent's trap, which is the parent's to run.
         [[ $_mcp_mode != serve || $BASH_SUBSHELL != 0 || $_mcp_self != "$$" ]] || builtin trap -p EXIT

@@ -9,6 +9,7 @@ const SERVER: &str = r#"
     mcp_tool echo "Prints its arguments" 'text? Any text' 'count:integer=1' 'dry-run:flag' 'ids:integer[]?' 'tags:string[]?' 'options:object?' 'mode:a|b?'
     tool_echo() { echo "$1"; }
     mcp_tool fail Fails
+    mcp_tool lone "Has no function"
     tool_fail() { mcp_progress 1 2 half; echo why; return 1; }
     mcp_tool sleep Sleeps
     tool_sleep() { echo >started; sleep 600; }
@@ -47,6 +48,8 @@ fn what_is_not_a_result_goes_to_stderr_with_its_status() {
     let cases = [
         ("call fail", 1, "[1/2] half\nError executing fail: why\n"),
         ("call echo --count many", 1, "count expected integer"),
+        ("call echo --count 1.5", 1, "got number (non-integer) (1.5)"),
+        ("call lone", 1, "define tool_lone"),
         ("call ecoh", 2, "unknown tool ecoh; did you mean echo?"),
         ("help ecoh", 2, "did you mean echo?"),
         ("call echo --cuont 1", 2, "unknown flag --cuont; did you mean --count?"),

@@ -66,6 +66,8 @@ fn a_mistake_stops_the_server_and_names_its_line() {
         ("mcp_tool t d 'n?=1'", "write name[:type][?|=default]"),
         ("mcp_tool t d 'n {\"pattern\":\"(\"}'", "does not compile"),
         ("mcp_tool t d 'n {minimum:1}'", "its keywords are not JSON"),
+        ("mcp_tool t d 'n:integer How many {\"minimum\":1}'", "then any {keywords}, then the description"),
+        ("mcp_tool t d 'n:integer = 5 How many'", "with no spaces"),
         ("mcp_tool t d a-b a_b", "two parameters are named a_b"),
         ("mcp_tool t d PATH", "PATH is reserved"),
         ("readonly n=1; mcp_tool t d n", "read-only variable n"),
@@ -84,6 +86,15 @@ fn a_mistake_stops_the_server_and_names_its_line() {
         assert_holds(&ran.stderr, "server.sh:3: mcp_");
         assert_holds(&ran.stderr, cause);
     }
+}
+
+#[test]
+fn a_declaration_with_no_function_is_named_at_start() {
+    let scratch = Scratch::new();
+    assert_holds(
+        &scratch.run_script("mcp_tool t T; t() { :; }; run_mcp_server").stderr,
+        "server.sh:2: tool t: no function runs it",
+    );
 }
 
 #[test]

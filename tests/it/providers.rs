@@ -96,6 +96,7 @@ fn a_failed_call_gets_bash_mcps_error() {
     let cases = [
         ("echo out; echo err >&2; exec >&-; exit 3", "Tool 't' failed (exit 3): out\nerr"),
         ("echo words", "Tool 't' returned invalid JSON: "),
+        (r#"echo '{"content":["bare"]}'"#, "Tool 't' returned invalid JSON:\n{"),
         ("echo {}", "Tool 't' returned invalid JSON:\n{}"),
     ];
     let scratch = Scratch::new();

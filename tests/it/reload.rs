@@ -29,6 +29,7 @@ fn files_as_editors_save_them_read_like_clean_ones() {
 fn what_would_break_clients_is_named_on_stderr_at_start() {
     let cases = [
         ("tools.json", "{\n  \"tools\": [],\n}", "tools.json is not JSON: trailing comma at line 3 column 1"),
+        ("config.json", r#"{"serverInfo":{"name":"x"}}"#, "serverInfo needs a name and a version"),
         ("config.json", "{\n // note\n}", "config.json is not JSON: key must be a string at line 2 column 2"),
         (
             "tools.json",
@@ -59,7 +60,7 @@ fn what_would_break_clients_is_named_on_stderr_at_start() {
     for (name, content, finding) in cases {
         let scratch = Scratch::with_names(&[]);
         scratch.write(name, content);
-        let ran = scratch.run_script("run_mcp_server");
+        let ran = scratch.run_script("tool_t() { :; }; run_mcp_server");
         assert_eq!((ran.outcome(), ran.stderr.lines().count()), ((0, ""), 1), "{}", ran.stderr);
         assert_holds(&ran.stderr, finding);
     }

@@ -143,6 +143,7 @@ fn each_keyword_says_what_is_wrong_where_and_what_is_allowed() {
             r#""a""#,
             "Invalid length(s): p has 1 character(s), below minLength 2.",
         ),
+        (r#"{"anyOf":[{"not":{}},{"type":"string"}]}"#, "1", "Invalid type(s): p expected string, got number (1)."),
         (r#"{"oneOf":[{},{}]}"#, "1", "Invalid value(s): p=1 matches 2 alternatives of oneOf; exactly one must match."),
         (
             &shapes,
