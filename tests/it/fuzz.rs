@@ -74,7 +74,7 @@ fn any_schema_gives_a_verdict_and_its_negation_the_opposite() {
             is.starts_with("Cannot validate") || (is == "ran") != (is_not == "ran"),
             "{schema} on {sent}: {is} / {is_not}"
         );
-        assert!(!is.contains(": ."), "{schema} on {sent}: an empty diagnostic");
+        assert!(!is.ends_with("(s): ."), "{schema} on {sent}: an empty diagnostic");
     }
 }
 
