@@ -3215,6 +3215,10 @@ mod job {
                     bash::quote_path(&pipe.path)
                 );
             }
+            // In a subshell, these versions would die of TERM without running the tool's EXIT trap.
+            if ((4, 0)..(4, 3)).contains(&setup.bash_version) {
+                code += "\nbuiltin trap 'builtin exit 143' TERM;";
+            }
             let variables = root::short_code(&root.path, "variables", mem::take(&mut task.variables))?;
             code += &match task.has_before_hook {
                 // They are set after the hook, so that it cannot change them by accident.
@@ -3529,7 +3533,8 @@ mod lanes {
             lane.jobs.take_if(|pipe| pipe.ours.write_all(framed(code).as_bytes()).is_err());
             (lane.state, lane.has_worked) = (State::Busy(job), true);
             lane.root = root.map(|root| root.path.clone());
-            lane.birth = Birth::of(worker.id());
+            // Not every older Bash shows an EXIT trap in the way that `can_only_exit` looks for.
+            lane.birth = (self.setup.bash_version >= (4, 4)).then(|| Birth::of(worker.id())).flatten();
             // Lanes take turns, so that the next job gets the worker that has had longest to get ready.
             self.lanes[index..].rotate_left(1);
         }
@@ -3901,7 +3906,7 @@ mod ask {
             _ => (Err("wrong number of arguments".into()), 2),
         };
         match done {
-            Ok(code) => code + "_mcp_status=0",
+            Ok(code) => "_mcp_status=0\n".to_owned() + &code,
             Err(message) => format!(
                 "_mcp_status={failure_status} _mcp_error={}",
                 bash::quote(format!("{function}: {message}").replace('\0', "\\0"))
@@ -3983,7 +3988,7 @@ mod arguments {
     pub fn assign(document: &str, specs: &[&str], declared: &str, bash_version: &str) -> Result<String, String> {
         let document = json::parse(document).map_err(|error| format!("the first argument is not JSON: {error}"))?;
         let attributes = bash::attributes(declared);
-        let mut code = String::new();
+        let (mut code, mut probes) = (String::new(), String::new());
         for spec in specs {
             let (target, pointer) =
                 spec.split_once('=').map_or((*spec, None), |(target, pointer)| (target, Some(pointer)));
@@ -4009,16 +4014,15 @@ mod arguments {
             if flags.contains('a') {
                 code.extend([name, "=()\n"]);
             }
-            // Bash 4.3 does not list a variable that is declared but not yet set.
-            if bash_version.starts_with("4.3") {
-                let refusal = bash::quote(format!("mcp_args: {name} is an integer or a reference"));
-                code += &format!(
-                    "{name}=1+1;[[ ${{{name}-}} == 1+1 ]]||{{ _mcp_status=1 _mcp_error={refusal};builtin return;}}\n"
-                );
+            // Bash 4.3 does not list a variable that is declared but not yet set, so try it out.
+            if flags.is_empty() && bash_version.starts_with("4.3") {
+                let refusal = format!("_mcp_status=1 _mcp_error='mcp_args: {name} is an integer or a reference'");
+                probes +=
+                    &format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n");
             }
             code += &assigned.map_err(|problem| format!("{} {problem}", pointer.unwrap_or(name)))?;
         }
-        Ok(code)
+        Ok(probes.strip_prefix("el").map(|probes| format!("{probes}else {code}fi\n")).unwrap_or(code))
     }
 
     pub fn check_name(name: &str) -> Result<(), String> {

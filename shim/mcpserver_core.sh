@@ -231,7 +231,8 @@ _mcp_run() {
         _mcp_follow "$@"
         _mcp_finish
     fi
-    [[ -z ${_mcp_flags//[!aemx]/} ]] || builtin set "-${_mcp_flags//[!aemx]/}"
+    # The other modes end their subshell here, and under `set -e` an older Bash would lose the status.
+    [[ $_mcp_mode != serve && $_mcp_mode != cli || -z ${_mcp_flags//[!aemx]/} ]] || builtin set "-${_mcp_flags//[!aemx]/}"
     builtin return "${_mcp_result:-127}"
 }
 
