@@ -67,13 +67,13 @@ fn a_tool_runs_as_the_contract_says() {
         ("sh -c 'case $MCP_CALL_TMPDIR in \"$TMPDIR\"/mcp-call.*/tmp) echo shaped; esac'", Ok("shaped")),
         ("mkdir -p \"$MCP_CALL_TMPDIR/a/b\"; chmod 0 \"$MCP_CALL_TMPDIR/a/b\" \"$MCP_CALL_TMPDIR/a\"", Ok("")),
         (
-            "for signal in INT QUIT TERM HUP PIPE; do (sh -c \"kill -$signal \\$\\$; echo ignored $signal\"; true) 2>/dev/null; done",
+            "for signal in INT QUIT TERM HUP PIPE; do $BASH -c \"trap exit $signal; kill -$signal \\$\\$; echo ignored $signal\"; done",
             Ok(""),
         ),
         ("compgen -v | grep -v '^_mcp_' | grep '^[a-z]' | xargs", Ok("counter list server")),
     ];
     let scratch = Scratch::with_names(&["t"]);
-    let mut server = scratch.serve("ulimit -c 0; server=$$ list=(a b) counter=0\ntool_t() { eval \"$(<body)\"; }");
+    let mut server = scratch.serve("server=$$ list=(a b) counter=0\ntool_t() { eval \"$(<body)\"; }");
     for (body, expected) in cases {
         scratch.write("body", body);
         match expected {
