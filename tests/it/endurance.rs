@@ -21,8 +21,7 @@ fn memory_and_descriptors_stay_flat_in_every_process() {
         let started = std::time::Instant::now();
         (0..calls).for_each(|n| assert_eq!(server.text("t", json!({"n": n})), n.to_string()));
         eprintln!("{calls} calls at {:?} each", started.elapsed() / calls as u32);
-        // The shell, the helper, and two lanes with a worker each.
-        wait_until("the server is idle", || scratch.processes().len() == 6);
+        // The shell, the helper and the lanes. Workers do not last.
         let pids = scratch
             .processes()
             .into_iter()
@@ -34,9 +33,11 @@ fn memory_and_descriptors_stay_flat_in_every_process() {
     // Bash remembers the statuses of its last few thousand children.
     let before = run(2000 * scale().min(20));
     run(2000 * scale());
-    for ((pid, memory, files), (pid_after, memory_after, files_after)) in before.into_iter().zip(run(1000)) {
+    let after = run(1000);
+    for (pid, memory, files) in before {
+        let &(_, memory_after, files_after) = after.iter().find(|usage| usage.0 == pid).expect("the same processes");
         assert!(
-            pid == pid_after && memory_after <= memory + 400 && files_after <= files + 20,
+            memory_after <= memory + 400 && files_after <= files + 20,
             "{memory} to {memory_after} KiB, {files} to {files_after} files"
         );
     }
