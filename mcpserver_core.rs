@@ -207,7 +207,7 @@ mod cli {
 
     /// Returns the exit status: 1 for an error result or a fault, 2 for wrong usage.
     pub fn run(engine: &mut Engine, setup: &Setup) -> u8 {
-        let script = setup.script.rsplit('/').next().unwrap_or_default();
+        let script = setup.script_name();
         let words: Vec<_> = setup.operands.iter().map(String::as_str).collect();
         engine.load_catalog();
         if let Some(trouble) = engine.server.catalog.trouble().filter(|_| words != ["check"]) {
@@ -1815,7 +1815,7 @@ mod catalog {
             let file = |named: &Option<_>, default: &str| {
                 named.clone().or(uses_defaults.then(|| default.into())).map(JsonFile::new)
             };
-            let script = setup.script.rsplit('/').next().unwrap_or_default();
+            let script = setup.script_name();
             let named =
                 json!({"serverInfo": {"name": script.strip_suffix(".sh").unwrap_or(script), "version": "1.0.0"}});
             let mut catalog = Catalog {
@@ -3242,7 +3242,7 @@ mod job {
         pub fn watch(&self, poll: &mut Poll) {
             self.streams.iter().flatten().for_each(|(pipe, _)| poll.read(&pipe.ours));
             poll.until(self.deadline);
-            if matches!(self.phase, Phase::Settling | Phase::Terminating | Phase::Killing) {
+            if self.awaits_empty_groups() {
                 poll.until(Some(self.backoff.next));
             }
         }
@@ -3294,9 +3294,8 @@ mod job {
 
         /// Acts on the time that has passed. Returns whether the job is over.
         pub fn advance(&mut self) -> bool {
-            let is_ending = matches!(self.phase, Phase::Settling | Phase::Terminating | Phase::Killing);
             let is_late = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
-            if is_ending && (self.backoff.is_due() || is_late) && self.groups.are_empty() {
+            if self.awaits_empty_groups() && (self.backoff.is_due() || is_late) && self.groups.are_empty() {
                 self.phase = Phase::Ended;
             }
             match self.phase {
@@ -3339,6 +3338,10 @@ mod job {
                 hook_output,
             };
             (outcome, still_open)
+        }
+
+        fn awaits_empty_groups(&self) -> bool {
+            matches!(self.phase, Phase::Settling | Phase::Terminating | Phase::Killing)
         }
 
         fn stop(&mut self, ending: Ending) {
@@ -6675,6 +6678,10 @@ mod setup {
                 logs_tool_stderr: setting("MCP_TOOL_STDERR", text, is_log, &mut mistakes).unwrap_or(false),
                 mistakes,
             }
+        }
+
+        pub fn script_name(&self) -> &str {
+            self.script.rsplit('/').next().unwrap_or_default()
         }
 
         pub fn is_serving(&self) -> bool {
