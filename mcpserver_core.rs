@@ -4230,8 +4230,8 @@ mod root {
 
     pub struct Root {
         pub path: PathBuf,
-        /// Keeps the directories' blocks allocated. See `hold_open`.
-        handles: Vec<File>,
+        /// Keeps both directories' blocks allocated. See `hold_open`.
+        handle: Option<File>,
     }
 
     /// How the names of this engine's roots begin.
@@ -4253,15 +4253,15 @@ mod root {
             let mut path = prefix.as_os_str().to_owned();
             path.push(format!("{:08x}{group:x}", sys::random() as u32));
             DirBuilder::new().mode(0o700).create(&path)?;
-            Ok(Root { path: path.into(), handles: Vec::new() })
+            Ok(Root { path: path.into(), handle: None })
         }
 
         /// A file system frees a removed directory's blocks when its last handle closes, and may
-        /// wait for the disk then. With handles open, that wait can be left to another thread.
+        /// wait for the disk then. With a handle open, that wait can be left to another thread.
+        /// On Linux, one on the inner directory holds both.
         pub fn hold_open(&mut self) {
-            let open =
-                |path| File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path).ok();
-            self.handles = [self.path.join("tmp"), self.path.clone()].into_iter().filter_map(open).collect();
+            let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
+            self.handle = File::options().read(true).custom_flags(flags).open(self.path.join("tmp")).ok();
         }
 
         /// The arguments as a Bash word. Long ones go in a file instead, for the worker to read.
@@ -4303,20 +4303,24 @@ mod root {
             if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
                 log::warn(format_args!("Cannot remove call directory {}: {}", path.display(), words::reason(&error)));
             }
-            if !self.handles.is_empty() {
-                close_elsewhere(std::mem::take(&mut self.handles));
-            }
+            self.handle.take().into_iter().for_each(close_elsewhere);
         }
     }
 
-    /// If that thread is behind, or could not start, the handles are closed here after all.
-    fn close_elsewhere(handles: Vec<File>) {
-        static CLOSER: LazyLock<SyncSender<Vec<File>>> = LazyLock::new(|| {
-            let (sender, receiver) = sync_channel(8);
-            sys::spawn_without_signals(move || receiver.into_iter().for_each(drop));
+    /// If that thread is behind, or could not start, the handle is closed here after all.
+    fn close_elsewhere(handle: File) {
+        static CLOSER: LazyLock<SyncSender<File>> = LazyLock::new(|| {
+            let (sender, receiver) = sync_channel(32);
+            sys::spawn_without_signals(move || {
+                for _first in &receiver {
+                    // Several in a row cost much less than each alone.
+                    std::thread::sleep(Duration::from_millis(4));
+                    receiver.try_iter().for_each(drop);
+                }
+            });
             sender
         });
-        let _ = CLOSER.try_send(handles);
+        let _ = CLOSER.try_send(handle);
     }
 
     /// Gives back the permissions that a tool took from its directories. Follows no link.
@@ -4346,7 +4350,7 @@ mod root {
             {
                 let id = rest.get(8..).and_then(|digits| sys::Pid::from_str_radix(digits, 16).ok());
                 found.extend(id.and_then(|id| Group::within(id, session)));
-                roots.push(Root { path: entry.path(), handles: Vec::new() });
+                roots.push(Root { path: entry.path(), handle: None });
             }
         }
         let mut groups = Groups::new(session, found);
