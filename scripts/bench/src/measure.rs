@@ -8,6 +8,8 @@ use crate::trials::Trial;
 
 /// Cuts short the blocks of a very slow contender.
 const LONGEST_BLOCK: Duration = Duration::from_millis(300);
+/// Lets the last contender finish what it does after answering, so that the next does not pay for it.
+const SETTLE: Duration = Duration::from_millis(10);
 
 pub struct Contender {
     pub label: String,
@@ -62,6 +64,7 @@ pub fn interleave(mut contenders: Vec<Contender>, plan: Plan, quick: bool) -> Ve
 }
 
 fn block(trial: &mut Trial, plan: Plan) -> Result<Vec<f64>> {
+    thread::sleep(SETTLE);
     // The first of a run follows another contender's work, so it is not back to back.
     if plan.block > 1 && plan.pause.is_zero() {
         trial()?;
