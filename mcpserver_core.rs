@@ -6,7 +6,8 @@
 //!
 //! - what is asked: `modes`, `cli`, `flags`, `engine`, `server`, `queue`, `progress`
 //! - what a tool is: `lint`, `call`, `catalog`, `providers`, `tool`, `declare`, `protocol`
-//! - how it runs: `runner`, `job`, `lanes`, `shell`, `ask`, `arguments`, `attach`, `root`, `group`
+//! - how it runs: `runner`, `job`, `lanes`, `shell`, `ask`, `forecast`, `arguments`, `attach`,
+//!   `root`, `group`
 //! - whether it may: `validate`, `defects`, `schema`, `pattern`, `syntax`, `unicode`, `uri`
 //! - plumbing: `setup`, `capture`, `pipe`, `watched`, `framing`, `log`, `outlet`,
 //!   `bash`, `json`, `decimal`, `words`, `sys`
@@ -1478,7 +1479,7 @@ mod call {
     use super::protocol::{self, Fault, Revision};
     use super::setup::{BEFORE_HOOK, Setup};
     use super::validate::{self, Rejection};
-    use super::{attach, bash, capture::Capture, catalog::Catalog, declare, json, log, tool::Tool, words};
+    use super::{arguments, attach, bash, capture::Capture, catalog::Catalog, declare, json, log, tool::Tool, words};
     use serde_json::{Value, json};
     use std::rc::Rc;
 
@@ -1578,13 +1579,17 @@ mod call {
                 "its arguments are too large: {length} bytes, where a provider's command line takes at most {MAX_PROVIDER_ARGUMENTS}"
             ));
         }
-        let cancel_hook = format!("tool_{}_cancel", tool.name);
+        let function = format!("tool_{}", tool.name);
+        let (cancel_hook, has_before_hook) = (format!("{function}_cancel"), setup.functions.contains(BEFORE_HOOK));
+        let is_direct = tool.provider.is_none() && !has_before_hook && setup.functions.contains(&function);
         Ok(Task {
             name: tool.name.clone(),
             command,
             arguments: text,
             variables: declare::variables(&tool.parameters, arguments, setup)?,
-            has_before_hook: setup.functions.contains(BEFORE_HOOK),
+            function: (is_direct && setup.is_serving() && setup.bash_version != arguments::NEEDS_PROBES)
+                .then_some(function),
+            has_before_hook,
             cancel_hook: setup.functions.contains(&cancel_hook).then_some(cancel_hook),
             splits_stderr: setup.logs_tool_stderr || tool.provider.is_some() || tool.output().is_some(),
             is_provider: tool.provider.is_some(),
@@ -2440,11 +2445,11 @@ mod declare {
             let assign = if *is_list { arguments::list } else { arguments::scalar };
             code += &assign(variable, *kind, value).map_err(|problem| format!("{name} {problem}"))?;
             // Before 4.4, nounset takes an empty array for an unset one.
-            if code.ends_with("=()\n") && setup.bash_version < (4, 4) {
-                code += "builtin set +u\n";
+            if code.ends_with("=() ") && setup.bash_version < (4, 4) {
+                code += "\nbuiltin set +u\n";
             }
         }
-        Ok(code)
+        Ok(code + "\n")
     }
 }
 
@@ -3044,6 +3049,8 @@ mod job {
         pub arguments: String,
         /// Bash code that sets a declared tool's variables.
         pub variables: String,
+        /// The function that `command` names, if its `mcp_args` may be answered ahead.
+        pub function: Option<String>,
         pub has_before_hook: bool,
         pub cancel_hook: Option<String>,
         pub splits_stderr: bool,
@@ -3168,7 +3175,8 @@ mod job {
                 Ok(code) => {
                     self.groups = Groups::new(lanes.session, [worker]);
                     self.phase = Phase::Running;
-                    lanes.assign(worker, self.id, &code, self.root.as_ref());
+                    let call = self.task.function.as_deref().map(|function| (function, self.task.arguments.as_str()));
+                    lanes.assign(worker, self.id, &code, call, self.root.as_ref());
                     // A lone call is not worth the thread that this takes.
                     self.root.iter_mut().filter(|_| self.id > 1).for_each(Root::hold_open);
                 }
@@ -3196,7 +3204,10 @@ mod job {
             }
             let open = |fd: i32| self.streams[fd as usize - 1].as_ref().map(|(pipe, _)| pipe.redirection(fd));
             let streams = format!("</dev/null {} {}", open(1).unwrap_or_default(), open(2).unwrap_or("2>&1".into()));
-            let arguments = root.arguments(&mem::take(&mut task.arguments))?;
+            let arguments = root.arguments(&task.arguments)?;
+            if arguments.is_none() {
+                (task.arguments, task.function) = Default::default();
+            }
             let is_plain = arguments.is_some() && !task.has_before_hook && !setup.exports_or_traces;
             let run = |command: &str| match &arguments {
                 Some(word) if is_plain => format!("builtin set -- {command} {word}"),
@@ -3397,7 +3408,7 @@ mod lanes {
     use super::pipe::{Direction, Pipe};
     use super::root::{self, Root};
     use super::sys::{self, Birth, Pid, Poll};
-    use super::{ask, log, setup::Setup, shell::Shell, words};
+    use super::{ask, forecast::Forecasts, log, setup::Setup, shell::Shell, words};
     use std::ffi::OsStr;
     use std::io::{self, Write};
     use std::os::unix::ffi::OsStrExt;
@@ -3459,6 +3470,7 @@ mod lanes {
         /// The directory of the job in hand, for long answers.
         root: Option<PathBuf>,
         has_worked: bool,
+        forecasts: Forecasts,
         /// Only the lane writes here, so the end of it means that the lane is gone.
         reports: (Pipe, Records),
         jobs: Option<Pipe>,
@@ -3530,10 +3542,18 @@ mod lanes {
         }
 
         /// If the job cannot be written, the lane closes, and reports its worker as killed.
-        pub fn assign(&mut self, worker: Group, job: JobId, code: &str, root: Option<&Root>) {
+        pub fn assign(
+            &mut self,
+            worker: Group,
+            job: JobId,
+            code: &str,
+            call: Option<(&str, &str)>,
+            root: Option<&Root>,
+        ) {
             let Some(index) = self.lanes.iter().position(|lane| lane.state == State::Idle(worker)) else { return };
             let lane = &mut self.lanes[index];
-            lane.jobs.take_if(|pipe| pipe.ours.write_all(framed(code).as_bytes()).is_err());
+            let code = lane.forecasts.preface(call) + code;
+            lane.jobs.take_if(|pipe| pipe.ours.write_all(framed(&code).as_bytes()).is_err());
             (lane.state, lane.has_worked) = (State::Busy(job), true);
             lane.root = root.map(|root| root.path.clone());
             // Not every older Bash shows an EXIT trap in the way that `can_only_exit` looks for.
@@ -3610,6 +3630,7 @@ mod lanes {
                 birth: None,
                 root: None,
                 has_worked: false,
+                forecasts: Forecasts::default(),
                 jobs: Some(jobs),
                 reports,
                 notices,
@@ -3715,6 +3736,10 @@ mod lanes {
                     let (lane, _) = text.split_once(' ')?;
                     News::Nested(lane.parse().ok()?, OsStr::from_bytes(&rest[lane.len() + 2..]).into())
                 }
+                b"definitions" => {
+                    self.forecasts.hear_definitions(&text);
+                    return None;
+                }
                 b"log" => {
                     log::raw(text.into_owned() + "\n");
                     return None;
@@ -3737,6 +3762,7 @@ mod lanes {
                     self.root.as_ref().and_then(|root| root::short_code(root, "answer", ask::answer(&question)).ok());
                 // Failure means that the asker is gone.
                 let _ = self.answers.ours.write_all(framed(&code.unwrap_or_default()).as_bytes());
+                self.forecasts.hear_question(&question);
             }
         }
     }
@@ -3887,7 +3913,7 @@ mod ask {
         let path = |index: usize| Path::new(OsStr::from_bytes(&question[1 + index]));
         let print = |line: String| format!("_mcp_out={}\n", bash::quote(line));
         let (done, failure_status) = match (function, operands) {
-            ("mcp_args", [version, document, specs @ ..]) => (arguments::assign(document, specs, declared, version), 1),
+            ("mcp_args", [version, document, specs @ ..]) => (assign(document, specs, declared, version), 1),
             ("mcp_json", [ends, rest @ ..]) => (object(ends, rest).map(print), 1),
             // A running engine has acted on it. Any other has nobody to tell.
             ("notice", _) => (Ok(String::new()), 0),
@@ -3915,6 +3941,17 @@ mod ask {
                 bash::quote(format!("{function}: {message}").replace('\0', "\\0"))
             ),
         }
+    }
+
+    fn assign(document: &str, specs: &[&str], declared: &str, bash_version: &str) -> Result<String, String> {
+        let document = parse("the first argument", document)?;
+        let targets = arguments::targets(specs, declared)?;
+        let assignments = arguments::assign(&targets, &document)?;
+        Ok(if bash::version(bash_version) == arguments::NEEDS_PROBES {
+            arguments::after_probes(&targets, assignments)
+        } else {
+            assignments
+        })
     }
 
     fn parse(what: &str, text: &str) -> Result<Value, String> {
@@ -3963,7 +4000,103 @@ mod ask {
     }
 }
 
+/// Sends the answer to `mcp_args` along with the job, for a tool that opens with it.
+///
+/// Every worker of a lane starts in the same state. So if only fixed declarations come
+/// before a tool's `mcp_args`, each call asks what the first did, about the same variables.
+#[forbid(unsafe_code)]
+mod forecast {
+    use super::arguments::{self, Target};
+    use super::{bash, json, root, words};
+    use std::collections::HashMap;
+
+    /// What one lane has shown of its tools.
+    #[derive(Default)]
+    pub struct Forecasts {
+        /// By function. None for one whose question cannot be foreseen.
+        known: HashMap<String, Option<Vec<Target>>>,
+        /// The function and arguments of a first call, while it may still turn out foreseeable.
+        on_trial: Option<(String, String)>,
+        /// The shim's definition of `mcp_args`.
+        usual: String,
+    }
+
+    impl Forecasts {
+        /// Bash to run before a job. `call` is its function and arguments, if nothing else runs first.
+        pub fn preface(&mut self, call: Option<(&str, &str)>) -> String {
+            self.on_trial = None;
+            let Some((function, arguments)) = call else { return String::new() };
+            let Some(targets) = self.known.get(function) else {
+                self.known.insert(function.into(), None);
+                self.on_trial = Some((function.into(), arguments.into()));
+                return format!("_mcp_show {}\n", bash::quote(function));
+            };
+            // A value that cannot be assigned is left for the usual way to report.
+            let answer = |targets: &Vec<_>| arguments::assign(targets, &json::parse(arguments).ok()?).ok();
+            let answer = targets.as_ref().and_then(answer).filter(|answer| answer.len() <= root::MAX_INLINE);
+            // It is good for one use, and then puts the usual function back.
+            answer.map(|answer| format!("mcp_args(){{ {answer}\n{}}}\n", self.usual)).unwrap_or_default()
+        }
+
+        /// `shown` is what `declare -f` printed for `mcp_args`, and then for the tool.
+        pub fn hear_definitions(&mut self, shown: &str) {
+            let (usual, tool) = shown.split_at(shown.find("\n}\n").map_or(0, |end| end + 3));
+            let is_shims =
+                matches!(commands(usual).collect::<Vec<_>>()[..], [only, "}"] if only.starts_with("_mcp_ask "));
+            if is_shims && opens_with_mcp_args(tool) {
+                self.usual = usual.into();
+            } else {
+                self.on_trial = None;
+            }
+        }
+
+        pub fn hear_question(&mut self, question: &[Vec<u8>]) {
+            if let Some((function, arguments)) = self.on_trial.take()
+                && let [asker, _, document, specs @ .., declared] = question
+                && asker == b"mcp_args"
+                && document == arguments.as_bytes()
+            {
+                let specs: Vec<_> = specs.iter().map(|spec| words::decode(spec)).collect();
+                let specs: Vec<_> = specs.iter().map(AsRef::as_ref).collect();
+                self.known.insert(function, arguments::targets(&specs, &words::decode(declared)).ok());
+            }
+        }
+    }
+
+    /// The lines of a function's body. `declare -f` prints a command to a line, and no comments.
+    fn commands(definition: &str) -> impl Iterator<Item = &str> {
+        definition.lines().skip(2).map(|line| line.trim().trim_end_matches(';'))
+    }
+
+    fn opens_with_mcp_args(definition: &str) -> bool {
+        let is_declaration = |line: &str| line.strip_prefix("local ").is_some_and(are_fixed);
+        let opening = commands(definition).find(|line| !is_declaration(line)).unwrap_or_default();
+        let command = opening.split(" || ").flat_map(|part| part.split(" && ")).next().unwrap_or_default();
+        let command = command.strip_prefix("if ! ").and_then(|test| test.strip_suffix("; then")).unwrap_or(command);
+        // In the background, it would leave the answer for a later `mcp_args` to take.
+        let has_background = definition.split_whitespace().any(|word| word == "&");
+        command.strip_prefix("mcp_args \"$1\" ").is_some_and(are_fixed) && !has_background
+    }
+
+    /// Whether these are whole words that hold no expansion and no operator.
+    fn are_fixed(words: &str) -> bool {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || " _-:=/.".contains(c);
+        let mut quote = None;
+        let is_fixed = |c: char| {
+            quote = match (quote, c) {
+                (None, '\'' | '"') => Some(c),
+                (Some(open), _) if open == c => None,
+                _ => return is_plain(c),
+            };
+            true
+        };
+        words.replace("=()", "=").chars().all(is_fixed) && quote.is_none()
+    }
+}
+
 /// Turns JSON values into assignments to shell variables, and refuses unsafe targets.
+///
+/// Each assignment ends in a space, so that several make one command.
 #[forbid(unsafe_code)]
 mod arguments {
     use super::{bash, decimal::Decimal, json, words};
@@ -3978,6 +4111,8 @@ mod arguments {
         PROMPT_COMMAND PROMPT_DIRTRIM PS0 PS1 PS2 PS3 PS4 PWD RANDOM REPLY SECONDS SHELL SHELLOPTS SHLVL \
         SRANDOM TEXTDOMAIN TEXTDOMAINDIR TIMEFORMAT TMOUT TMPDIR UID";
     const RESERVED_PREFIXES: [&str; 8] = ["BASH", "COMP_", "READLINE_", "LC_", "LD_", "DYLD_", "MCP_", "_mcp_"];
+    /// This version does not list a variable that is declared but not yet set.
+    pub const NEEDS_PROBES: (u32, u32) = (4, 3);
 
     #[derive(Clone, Copy)]
     pub enum Kind {
@@ -3987,45 +4122,76 @@ mod arguments {
         Json,
     }
 
-    /// `mcp_args`: the assignments, or else the first reason to make none.
-    pub fn assign(document: &str, specs: &[&str], declared: &str, bash_version: &str) -> Result<String, String> {
-        let document = json::parse(document).map_err(|error| format!("the first argument is not JSON: {error}"))?;
+    /// One spec of `mcp_args`: a variable that is safe to assign, and where its value is.
+    pub struct Target {
+        name: String,
+        /// The variable's attributes as `declare` spells them, or None if Bash did not list it.
+        flags: Option<String>,
+        shape: Shape,
+        pointer: Option<String>,
+    }
+
+    enum Shape {
+        Scalar(Kind),
+        Array,
+        Keys,
+    }
+
+    /// `declared` is what `declare -p` printed about the variables.
+    pub fn targets(specs: &[&str], declared: &str) -> Result<Vec<Target>, String> {
         let attributes = bash::attributes(declared);
-        let (mut code, mut probes) = (String::new(), String::new());
-        for spec in specs {
+        specs.iter().map(|spec| Target::parse(spec, &attributes)).collect()
+    }
+
+    /// The assignments, or else the first reason to make none.
+    pub fn assign(targets: &[Target], document: &Value) -> Result<String, String> {
+        targets.iter().map(|target| target.assign(document)).collect()
+    }
+
+    /// Tries out each variable that Bash did not list, and only then assigns.
+    pub fn after_probes(targets: &[Target], assignments: String) -> String {
+        let probe = |Target { name, .. }: &Target| {
+            let refusal = format!("_mcp_status=1 _mcp_error='mcp_args: {name} is an integer or a reference'");
+            format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
+        };
+        let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();
+        probes.strip_prefix("el").map(|probes| format!("{probes}else {assignments};fi")).unwrap_or(assignments)
+    }
+
+    impl Target {
+        fn parse(spec: &str, attributes: &[(&str, &str)]) -> Result<Target, String> {
             let (target, pointer) =
-                spec.split_once('=').map_or((*spec, None), |(target, pointer)| (target, Some(pointer)));
+                spec.split_once('=').map_or((spec, None), |(target, pointer)| (target, Some(pointer)));
             let (name, kind) = target.split_once(':').map_or((target, None), |(name, kind)| (name, Some(kind)));
-            let flags = attributes.iter().find(|(known, _)| *known == name).map_or("", |(_, flags)| flags);
-            check_name(name).and(check_attributes(name, flags))?;
-            let value = match pointer {
-                Some(pointer) if is_pointer(pointer) => document.pointer(pointer),
-                Some(pointer) => {
-                    return Err(format!("{pointer} is not a JSON pointer, such as /options/dry-run"));
-                }
-                None => document.get(name),
-            };
-            let assigned = match kind {
-                None => scalar(name, Kind::Text, value),
-                Some("int") => scalar(name, Kind::Int, value),
-                Some("flag") => scalar(name, Kind::Flag, value),
-                Some("json") => scalar(name, Kind::Json, value),
-                Some("array") => list(name, Kind::Text, value),
-                Some("keys") => keys(name, value),
+            let flags = attributes.iter().find(|(known, _)| *known == name).map(|(_, flags)| *flags);
+            check_name(name).and(check_attributes(name, flags.unwrap_or_default()))?;
+            if let Some(pointer) = pointer.filter(|pointer| !is_pointer(pointer)) {
+                return Err(format!("{pointer} is not a JSON pointer, such as /options/dry-run"));
+            }
+            let shape = match kind {
+                None => Shape::Scalar(Kind::Text),
+                Some("int") => Shape::Scalar(Kind::Int),
+                Some("flag") => Shape::Scalar(Kind::Flag),
+                Some("json") => Shape::Scalar(Kind::Json),
+                Some("array") => Shape::Array,
+                Some("keys") => Shape::Keys,
                 Some(kind) => return Err(format!("unknown kind {kind} in {spec}; use int, flag, array, keys or json")),
             };
-            if flags.contains('a') {
-                code.extend([name, "=()\n"]);
-            }
-            // Bash 4.3 does not list a variable that is declared but not yet set, so try it out.
-            if flags.is_empty() && bash_version.starts_with("4.3") {
-                let refusal = format!("_mcp_status=1 _mcp_error='mcp_args: {name} is an integer or a reference'");
-                probes +=
-                    &format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n");
-            }
-            code += &assigned.map_err(|problem| format!("{} {problem}", pointer.unwrap_or(name)))?;
+            Ok(Target { name: name.into(), flags: flags.map(String::from), shape, pointer: pointer.map(String::from) })
         }
-        Ok(probes.strip_prefix("el").map(|probes| format!("{probes}else {code}fi\n")).unwrap_or(code))
+
+        fn assign(&self, document: &Value) -> Result<String, String> {
+            let Target { name, flags, shape, pointer } = self;
+            let value = pointer.as_ref().map_or_else(|| document.get(name), |pointer| document.pointer(pointer));
+            let was_array = flags.as_ref().is_some_and(|flags| flags.contains('a'));
+            let assigned = match *shape {
+                Shape::Scalar(kind) if was_array => scalar(name, kind, value).map(|code| format!("{name}=() {code}")),
+                Shape::Scalar(kind) => scalar(name, kind, value),
+                Shape::Array => list(name, Kind::Text, value),
+                Shape::Keys => keys(name, value),
+            };
+            assigned.map_err(|problem| format!("{} {problem}", pointer.as_ref().unwrap_or(name)))
+        }
     }
 
     pub fn check_name(name: &str) -> Result<(), String> {
@@ -4055,7 +4221,7 @@ mod arguments {
 
     /// The Bash that assigns the value to a plain variable.
     pub fn scalar(name: &str, kind: Kind, value: Option<&Value>) -> Result<String, String> {
-        Ok([name, "=", &word(kind, value)?, "\n"].concat())
+        Ok([name, "=", &word(kind, value)?, " "].concat())
     }
 
     fn word(kind: Kind, value: Option<&Value>) -> Result<String, String> {
@@ -4097,10 +4263,10 @@ mod arguments {
             whole.extend([&word, " "]);
             // Between parentheses, Bash 3.2 garbles the two bytes that it uses as marks of its own.
             if word.contains(r"\001") || word.contains(r"\177") {
-                repairs += &format!("{name}[{index}]={word}\n");
+                repairs += &format!("{name}[{index}]={word} ");
             }
         }
-        Ok(whole + ")\n" + &repairs)
+        Ok(whole + ") " + &repairs)
     }
 
     fn quoted(text: &str) -> Result<String, String> {
@@ -4224,7 +4390,7 @@ mod root {
 
     /// Longer code goes by file: a job must fit in the smallest pipe, and Bash 3.2
     /// reads a pipe a byte at a time.
-    const MAX_INLINE: usize = 1024;
+    pub const MAX_INLINE: usize = 1024;
     const STEM: &str = "mcp-call.";
     const PREFIX_DIGITS: usize = 10;
 
@@ -4314,7 +4480,7 @@ mod root {
             sys::spawn_without_signals(move || {
                 for _first in &receiver {
                     // Several in a row cost much less than each alone.
-                    std::thread::sleep(Duration::from_millis(4));
+                    std::thread::sleep(Duration::from_millis(1));
                     receiver.try_iter().for_each(drop);
                 }
             });
@@ -6643,15 +6809,13 @@ mod setup {
             let texts =
                 |list: Vec<Vec<u8>>| -> Vec<String> { list.iter().map(|field| words::decode(field).into()).collect() };
             let [read_only, functions, exit_trap] = listings.try_into().unwrap_or_default();
-            let version: Vec<_> =
-                text("bash").split('.').take(2).map(|part| part.parse().unwrap_or(0)).chain([0, 0]).collect();
             let mut mistakes = Vec::new();
 
             Setup {
                 mode: text("mode").into(),
                 operands: texts(operands),
                 script: text("script").into(),
-                bash_version: (version[0], version[1]),
+                bash_version: bash::version(&text("bash")),
                 exports_or_traces: text("flags").contains(['a', 'x']),
                 locals_inherit: text("shopts").contains("localvar_inherit"),
                 lane_descriptors: text("descriptors").split(' ').filter_map(|fd| fd.parse().ok()).collect(),
@@ -7448,6 +7612,12 @@ mod bash {
 
     pub fn quote_path(path: &Path) -> String {
         quote(path.as_os_str().as_bytes())
+    }
+
+    /// The major and minor numbers of `$BASH_VERSION`.
+    pub fn version(text: &str) -> (u32, u32) {
+        let mut numbers = text.split('.').map(|number| number.parse().unwrap_or(0));
+        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
     }
 
     pub fn is_identifier(name: &str) -> bool {

@@ -71,6 +71,7 @@ mcp_attach() { _mcp_ticket='' _mcp_ask mcp_attach "${_mcp_root-}" "$@"; }
 # ---- Inside a tool ----
 
 # mcp_args JSON SPEC...
+# For one use, a job may replace this with the answer.
 mcp_args() { _mcp_ask mcp_args "$BASH_VERSION" "$@"; }
 
 # mcp_json FIELD...
@@ -442,10 +443,8 @@ _mcp_lane() {
         # The worker: written out, since Bash copies a function to call it, and kept short,
         # since every command here costs each call some page faults.
         (
-            builtin set +m
-            _mcp_last_job=$!
-            # The job points the streams, sets variables, and leaves its command in "$@".
-            builtin read -rd '' "$_mcp_exactly" 5 && builtin read -rd '' "$_mcp_exactly" "$REPLY" || builtin exit 129
+            # Through `eval` and a function, so that the pages of both are in before the job comes.
+            builtin eval _mcp_await_job
             builtin eval "$REPLY"
             # Not inside `eval`, where Bash 5.2 meets a tool's `set -e` with an internal error.
             "$@"
@@ -472,6 +471,21 @@ _mcp_lane() {
         builtin disown -a
     done
 }
+
+# The job points the streams, sets variables, and leaves its command in "$@".
+_mcp_await_job() {
+    builtin set +m
+    _mcp_last_job=$!
+    builtin read -rd '' "$_mcp_exactly" 5 && builtin read -rd '' "$_mcp_exactly" "$REPLY" || builtin exit 129
+}
+
+# _mcp_show FUNCTION
+# Lets the helper see whether it can answer that tool's mcp_args ahead.
+_mcp_show() {
+    builtin printf 'definitions '
+    builtin declare -f mcp_args "$1"
+    builtin printf '\0'
+} >&"$_mcp_notices"
 
 # _mcp_call COMMAND...
 # For a call with a hook, with arguments in a file, or under the author's `set -a` or `set -x`.

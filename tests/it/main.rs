@@ -11,6 +11,7 @@ mod declarations;
 mod dispatch;
 mod endurance;
 mod examples;
+mod forecast;
 mod functions;
 mod fuzz;
 mod lookup;
