@@ -191,6 +191,20 @@ pub const SCENARIOS: &[Scenario] = &[
         ],
     },
     Scenario {
+        name: "args-paced",
+        title: "A tool that reads nine arguments, after a pause of 10 ms (ms)",
+        plan: PACED,
+        contenders: |lab| everyone(lab, Plain, Legacy, calls::print_nine("search")),
+        targets: &[p50(OURS, TimesFastestSdk(0.5))],
+    },
+    Scenario {
+        name: "args-unbroken",
+        title: "A tool that reads nine arguments, in unbroken runs of 300 ms (ms)",
+        plan: plan(10, 1000),
+        contenders: |lab| everyone(lab, Plain, Legacy, calls::print_nine("search")),
+        targets: &[p50(OURS, TimesFastestSdk(0.5))],
+    },
+    Scenario {
         name: "json",
         title: "A tool that prints JSON: ours with mcp_json, peers with an unescaped printf (ms)",
         plan: SLOW,
