@@ -6956,6 +6956,8 @@ mod capture {
             }
             if self.bytes.len() >= 1 << 16 && !std::mem::replace(&mut self.has_grown_pipe, true) {
                 sys::grow_pipe(pipe);
+                // All at once: growing by steps copies the text, and has malloc fault in fresh pages each call.
+                self.bytes.reserve(3 * END);
             }
             if sys::find(0, &self.bytes[start..]).is_some() {
                 let mut fresh = self.bytes.split_off(start);
