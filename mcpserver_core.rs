@@ -86,7 +86,7 @@ mod modes {
     use super::engine::Engine;
     use super::group::{self, Group, Groups, Session};
     use super::protocol::{Message, Request};
-    use super::{ask, call, cli, json, log, root, setup::Setup, shell::Shell, sys, words};
+    use super::{ask, call, cli, framing::Records, json, log, root, setup::Setup, shell::Shell, sys, words};
     use std::io::{self, Read, Write};
     use std::{path::Path, process::ExitCode};
 
@@ -152,16 +152,9 @@ mod modes {
 
     /// Answers one question from a shell that has no running engine to ask.
     pub fn ask() -> ExitCode {
-        let mut question = Vec::new();
-        match io::stdin().read_to_end(&mut question) {
-            Ok(_) => {
-                let fields = question.split(|byte| *byte == 0).skip(1);
-                let mut fields: Vec<_> = fields.map(<[u8]>::to_vec).collect();
-                fields.pop();
-                print(&ask::answer(&fields))
-            }
-            Err(_) => ExitCode::FAILURE,
-        }
+        let mut bytes = Vec::new();
+        let question = io::stdin().read_to_end(&mut bytes).ok().and_then(|_| Records::of(bytes).next_list());
+        question.map_or(ExitCode::FAILURE, |question| print(&ask::answer(&question)))
     }
 
     /// Cleans up after an engine that was killed.
@@ -7378,6 +7371,10 @@ mod framing {
     }
 
     impl Records {
+        pub fn of(bytes: Vec<u8>) -> Records {
+            Records { splitter: Splitter { bytes, ..Splitter::default() }, list: None }
+        }
+
         /// Takes all that the pipe holds. Returns false once it has no writer left.
         pub fn fill(&mut self, pipe: &File) -> bool {
             sys::read_some(pipe, &mut self.splitter.bytes, 1 << 16).ok() != Some(0)
