@@ -3412,6 +3412,8 @@ mod lanes {
     const START_CHECK: Duration = Duration::from_millis(50);
     /// After this many lanes die unused, a waiting job fails instead.
     const MAX_FAILURES: usize = 8;
+    /// What the smallest pipe holds, less a job's frame.
+    const MAX_JOB: usize = 4096 - 6;
 
     pub type JobId = u64;
 
@@ -3545,7 +3547,7 @@ mod lanes {
         ) {
             let Some(index) = self.lanes.iter().position(|lane| lane.state == State::Idle(worker)) else { return };
             let lane = &mut self.lanes[index];
-            let code = lane.forecasts.preface(call) + code;
+            let code = lane.forecasts.preface(call, MAX_JOB.saturating_sub(code.len())) + code;
             lane.jobs.take_if(|pipe| pipe.ours.write_all(framed(&code).as_bytes()).is_err());
             (lane.state, lane.has_worked) = (State::Busy(job), true);
             lane.root = root.map(|root| root.path.clone());
@@ -4000,57 +4002,64 @@ mod ask {
 #[forbid(unsafe_code)]
 mod forecast {
     use super::arguments::{self, Target};
-    use super::{bash, json, root, words};
+    use super::{bash, json, words};
     use std::collections::HashMap;
+
+    /// The body of the shim's `mcp_args`.
+    const USUAL: &str = r#"_mcp_ask mcp_args "$BASH_VERSION" "$@""#;
 
     /// What one lane has shown of its tools.
     #[derive(Default)]
     pub struct Forecasts {
         /// By function. None for one whose question cannot be foreseen.
         known: HashMap<String, Option<Vec<Target>>>,
-        /// The function and arguments of a first call, while it may still turn out foreseeable.
-        on_trial: Option<(String, String)>,
-        /// The shim's definition of `mcp_args`.
-        usual: String,
+        trial: Option<Trial>,
+    }
+
+    /// A function's first call.
+    struct Trial {
+        function: String,
+        /// The specs that its text opens with, once that has been seen.
+        specs: Option<String>,
     }
 
     impl Forecasts {
-        /// Bash to run before a job. `call` is its function and arguments, if nothing else runs first.
-        pub fn preface(&mut self, call: Option<(&str, &str)>) -> String {
-            self.on_trial = None;
-            let Some((function, arguments)) = call else { return String::new() };
+        /// At most `room` bytes of Bash to run before a job.
+        /// `call` is its function and arguments, if nothing else runs first.
+        pub fn preface(&mut self, call: Option<(&str, &str)>, room: usize) -> String {
+            self.trial = None;
+            call.and_then(|call| self.code(call)).filter(|code| code.len() <= room).unwrap_or_default()
+        }
+
+        fn code(&mut self, (function, arguments): (&str, &str)) -> Option<String> {
             let Some(targets) = self.known.get(function) else {
                 self.known.insert(function.into(), None);
-                self.on_trial = Some((function.into(), arguments.into()));
-                return format!("_mcp_show {}\n", bash::quote(function));
+                self.trial = Some(Trial { function: function.into(), specs: None });
+                return Some(format!("_mcp_show {}\n", bash::quote(function)));
             };
             // A value that cannot be assigned is left for the usual way to report.
-            let answer = |targets: &Vec<_>| arguments::assign(targets, &json::parse(arguments).ok()?).ok();
-            let answer = targets.as_ref().and_then(answer).filter(|answer| answer.len() <= root::MAX_INLINE);
+            let answer = arguments::assign(targets.as_ref()?, &json::parse(arguments).ok()?).ok()?;
             // It is good for one use, and then puts the usual function back.
-            answer.map(|answer| format!("mcp_args(){{ {answer}\n{}}}\n", self.usual)).unwrap_or_default()
+            Some(format!("mcp_args(){{ {answer};mcp_args(){{ {USUAL};}};}}\n"))
         }
 
         /// `shown` is what `declare -f` printed for `mcp_args`, and then for the tool.
         pub fn hear_definitions(&mut self, shown: &str) {
-            let (usual, tool) = shown.split_at(shown.find("\n}\n").map_or(0, |end| end + 3));
-            let is_shims =
-                matches!(commands(usual).collect::<Vec<_>>()[..], [only, "}"] if only.starts_with("_mcp_ask "));
-            if is_shims && opens_with_mcp_args(tool) {
-                self.usual = usual.into();
-            } else {
-                self.on_trial = None;
+            if let Some(trial) = &mut self.trial
+                && let Some((ours, tool)) = shown.split_once("\n}\n")
+                && commands(ours).eq([USUAL])
+            {
+                trial.specs = opening_specs(tool);
             }
         }
 
         pub fn hear_question(&mut self, question: &[Vec<u8>]) {
-            if let Some((function, arguments)) = self.on_trial.take()
-                && let [asker, _, document, specs @ .., declared] = question
+            if let Some(Trial { function, specs: Some(expected) }) = self.trial.take()
+                && let [asker, _, _, specs @ .., declared] = question
                 && asker == b"mcp_args"
-                && document == arguments.as_bytes()
+                && specs.join(&b' ') == expected.as_bytes()
             {
-                let specs: Vec<_> = specs.iter().map(|spec| words::decode(spec)).collect();
-                let specs: Vec<_> = specs.iter().map(AsRef::as_ref).collect();
+                let specs: Vec<_> = specs.iter().flat_map(|spec| str::from_utf8(spec)).collect();
                 self.known.insert(function, arguments::targets(&specs, &words::decode(declared)).ok());
             }
         }
@@ -4061,14 +4070,17 @@ mod forecast {
         definition.lines().skip(2).map(|line| line.trim().trim_end_matches(';'))
     }
 
-    fn opens_with_mcp_args(definition: &str) -> bool {
+    /// Without their quotes. None unless `mcp_args` surely runs first, and in the worker itself.
+    fn opening_specs(definition: &str) -> Option<String> {
         let is_declaration = |line: &str| line.strip_prefix("local ").is_some_and(are_fixed);
-        let opening = commands(definition).find(|line| !is_declaration(line)).unwrap_or_default();
-        let command = opening.split(" || ").flat_map(|part| part.split(" && ")).next().unwrap_or_default();
-        let command = command.strip_prefix("if ! ").and_then(|test| test.strip_suffix("; then")).unwrap_or(command);
+        let opening = commands(definition).find(|line| !is_declaration(line))?;
+        let command = opening.split(" || ").flat_map(|part| part.split(" && ")).next()?;
+        let specs = command.strip_prefix("mcp_args \"$1\" ").filter(|specs| are_fixed(specs))?;
         // In the background, it would leave the answer for a later `mcp_args` to take.
         let has_background = definition.split_whitespace().any(|word| word == "&");
-        command.strip_prefix("mcp_args \"$1\" ").is_some_and(are_fixed) && !has_background
+        // Those of the whole function are expanded before its body runs.
+        let has_redirections = definition.lines().any(|line| line.starts_with("} "));
+        (!has_background && !has_redirections).then(|| specs.replace(['\'', '"'], ""))
     }
 
     /// Whether these are whole words that hold no expansion and no operator.
@@ -4383,7 +4395,7 @@ mod root {
 
     /// Longer code goes by file: a job must fit in the smallest pipe, and Bash 3.2
     /// reads a pipe a byte at a time.
-    pub const MAX_INLINE: usize = 1024;
+    const MAX_INLINE: usize = 1024;
     const STEM: &str = "mcp-call.";
     const PREFIX_DIGITS: usize = 10;
 

@@ -71,7 +71,7 @@ mcp_attach() { _mcp_ticket='' _mcp_ask mcp_attach "${_mcp_root-}" "$@"; }
 # ---- Inside a tool ----
 
 # mcp_args JSON SPEC...
-# For one use, a job may replace this with the answer.
+# For one use, a job may replace this with the answer. The helper knows this body by heart.
 mcp_args() { _mcp_ask mcp_args "$BASH_VERSION" "$@"; }
 
 # mcp_json FIELD...

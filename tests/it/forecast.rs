@@ -10,7 +10,7 @@ fn a_tool_that_opens_with_mcp_args_soon_needs_no_round_trip() {
     let openings = [
         format!("local text='' number; local -a list=()\nmcp_args \"$1\" {specs} || return"),
         format!("# A comment\nmcp_args \"$1\" {specs}"),
-        format!("local text number list; if ! mcp_args \"$1\" {specs}; then return 1; fi"),
+        format!("local text number list; mcp_args \"$1\" {specs} || {{ echo failed; return 1; }}"),
     ];
     for opening in openings {
         let scratch = Scratch::with_names(&["t"]);
@@ -44,6 +44,7 @@ fn what_a_tool_asked_before_never_changes_an_answer() {
         "set -a",
         "readonly -f mcp_args",
         "declare -i b",
+        r#"mcp_args() { _mcp_ask mcp_args "$BASH_VERSION" "$@" && echo ✓; }"#,
         "mcp_before_tool_call() { [[ $2 != *odd* ]] || readonly b; }",
         "eval \"own_$(declare -f mcp_args)\"; mcp_args() { echo wrapped; own_mcp_args \"$@\"; }",
     ];
@@ -69,11 +70,18 @@ fn what_a_tool_asked_before_never_changes_an_answer() {
         r#"mcp_args "$1" a b | cat"#,
         r#"mcp_args "$1" a b || { :; } & wait"#,
         r#"(mcp_args "$1" a b)"#,
+        r#"if ! mcp_args "$1" a b; then return 1; fi | cat"#,
     ];
+    let redirections = ["", r#"3>"log$(mcp_args '{}' a b)""#, r#"3>"log$(mcp_args "$1" z=/b)""#];
     let (scratch, mut random) = (Scratch::with_names(&["t"]), Random::new(21));
-    for _ in 0..40 * scale() {
-        let mut pick = |options: &[&'static str]| if random.below(2) == 0 { options[0] } else { random.pick(options) };
-        let (prelude, declaration, question) = (pick(&preludes), pick(&declarations), pick(&questions));
+    // Each oddity alone, and then mixtures.
+    let choices = [&preludes[..], &declarations, &questions, &redirections];
+    let alone = (0..choices.len()).flat_map(|part| (1..choices[part].len()).map(move |choice| Some((part, choice))));
+    for oddity in alone.chain(vec![None; 20 * scale()]) {
+        let [prelude, declaration, question, redirection] = std::array::from_fn(|part| match oddity {
+            Some((odd, choice)) => choices[part][if odd == part { choice } else { 0 }],
+            None => choices[part][random.below(2) * random.below(choices[part].len())],
+        });
         let tool = format!(
             r#"{prelude}
             tool_t() {{
@@ -81,7 +89,7 @@ fn what_a_tool_asked_before_never_changes_an_answer() {
                 {question}
                 echo "status $?"; declare -p a b 2>/dev/null
                 local c; mcp_args "$1" c=/b; declare -p c
-            }}"#
+            }} {redirection}"#
         );
         let mut server = scratch.serve(&tool);
         server.ping();
@@ -96,4 +104,26 @@ fn what_a_tool_asked_before_never_changes_an_answer() {
         server.finish();
     }
     assert!(!scratch.has("pwned"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_job_with_its_answer_fits_in_the_smallest_pipe() {
+    use std::os::fd::AsRawFd;
+    let scratch = Scratch::new();
+    let mut server = scratch.serve(
+        r#"mcp_tool t d a
+        tool_t() { local x; mcp_args "$1" x=/a; echo "$x"; }"#,
+    );
+    // Lanes start as they are needed, so shrink their job pipes before each call.
+    for quotes in (200..330).step_by(5) {
+        for pid in scratch.processes() {
+            if let Ok(stdin) = std::fs::File::options().read(true).write(true).open(format!("/proc/{pid}/fd/0")) {
+                // SAFETY: takes numbers, and fails on what is not a pipe.
+                unsafe { libc::fcntl(stdin.as_raw_fd(), libc::F_SETPIPE_SZ, 4096) };
+            }
+        }
+        let text = "\"".repeat(quotes) + &"é".repeat(84);
+        assert_eq!(server.text("t", json!({"a": text})), text);
+    }
 }
