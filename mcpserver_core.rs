@@ -3800,18 +3800,18 @@ mod shell {
     impl Shell {
         /// Introduces us, and returns the lists in which the shell describes itself.
         pub fn greet(tmpdir: &Path) -> io::Result<(Shell, Vec<Vec<Vec<u8>>>)> {
-            let lifeline = Some(sys::duplicate(1)?);
+            let mut lifeline = sys::duplicate(1)?;
             sys::give_up_stdout();
             let prefix = root::new_prefix(tmpdir);
+            // Before any file exists, so that the shell can have them swept whenever we are killed.
+            lifeline.write_all(format!("{VERSION}\0_mcp_prefix={}\0", bash::quote_path(&prefix)).as_bytes())?;
             let has_paths = std::env::var_os("MCP_CORE_FIFOS").is_none_or(|set| set != "1") && sys::pipes_have_paths();
             let fifos = fifo_directory(&prefix, has_paths)?;
             let control = Pipe::new(Direction::FromShell, fifos.as_ref().map(|root| root.path.join("control")))?;
-            let (pid, quoted_prefix, path) =
-                (std::process::id(), bash::quote_path(&prefix), bash::quote_path(&control.path));
+            let (pid, path, lifeline) = (std::process::id(), bash::quote_path(&control.path), Some(lifeline));
             let mut shell = Shell { prefix, has_paths, lifeline, nudge: None, control: (control, Records::default()) };
             let parent = std::os::unix::process::parent_id();
-            let facts = format!("_mcp_pid={pid} _mcp_self={parent} _mcp_prefix={quoted_prefix} _mcp_path={path}");
-            shell.say(&format!("{VERSION}\0{facts};_mcp_describe \"$@\""));
+            shell.say(&format!("_mcp_pid={pid} _mcp_self={parent} _mcp_path={path};_mcp_describe \"$@\""));
             let mut lists = Vec::new();
             while lists.len() < super::setup::LISTS {
                 if let Some(list) = shell.control.1.next_list() {

@@ -281,7 +281,7 @@ _mcp_follow() {
     done
 }
 
-# The first order, after the helper has set _mcp_pid, _mcp_self, _mcp_prefix and _mcp_path.
+# Ordered once the helper has set _mcp_pid, _mcp_self, _mcp_prefix and _mcp_path.
 # _mcp_describe OPERAND...
 _mcp_describe() {
     builtin local _mcp_name
