@@ -292,7 +292,9 @@ _mcp_describe() {
         MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL; do
         _mcp_facts+=("$_mcp_name=${!_mcp_name-}")
     done
-    _mcp_redirect "$_mcp_control<>\"\$2\" $_mcp_control>>\"\$2\"" "$_mcp_path" || builtin return 0
+    _mcp_redirect "$_mcp_control<>\"\$2\" $_mcp_control>>\"\$2\"" "$_mcp_path" || builtin true
+    # If its FIFO has been removed, the helper would wait for ever.
+    [[ -p $_mcp_path ]] || { _mcp_drop_lifeline; builtin return 0; }
     {
         builtin printf '%s\0' "${#_mcp_facts[@]}" "${_mcp_facts[@]}" "$#" "$@"
         if [[ -n ${_mcp_declarations+set} ]]; then
@@ -368,6 +370,8 @@ _mcp_run_exit_handler() {
     builtin local _mcp_job _mcp_code=0
     builtin trap - EXIT
     builtin eval "builtin set -- $1 $_mcp_handler"
+    # A signal can find stderr closed, and the handler must run even so.
+    builtin true >&2 || _mcp_redirect '2>/dev/null'
     builtin set -m
     (
         builtin set +m

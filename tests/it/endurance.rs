@@ -116,7 +116,8 @@ fn round(seed: u64) {
     let mut helper = None;
     wait_until("the helper runs", || {
         helper = scratch.processes().into_iter().find(is_ours);
-        helper.is_some()
+        // Where pipes are FIFOs, a server cannot start without its first.
+        helper.is_some() && (fault != "delete tmpdir" || scratch.processes().len() > 4)
     });
     let latest = random.pick(&[500, 5000, 30_000]);
     std::thread::sleep(Duration::from_micros(random.below(latest) as u64));

@@ -110,6 +110,24 @@ fn a_signal_that_we_do_not_trap_still_runs_the_handler_and_leaves_nothing() {
 }
 
 #[test]
+fn the_exit_handler_runs_with_stderr_closed() {
+    let scratch = Scratch::with_names(&[]);
+    scratch.run_script("trap 'echo bye; echo >handled' EXIT\nrun_mcp_server 2>&-");
+    assert!(scratch.has("handled"));
+}
+
+#[test]
+fn a_server_whose_first_fifo_is_removed_ends() {
+    let scratch = Scratch::with_names(&[]);
+    let mut command = scratch.script(
+        r#"set -T; trap '[[ ${FUNCNAME[0]-} != _mcp_describe ]] || rm -f "$_mcp_path"' DEBUG
+        run_mcp_server"#,
+    );
+    assert_eq!(scratch.run(command.env("MCP_CORE_FIFOS", "1"), "").outcome(), (1, ""));
+    scratch.assert_nothing_left();
+}
+
+#[test]
 fn the_exit_handler_runs_once_off_the_protocol_and_changes_no_status() {
     let scratch = Scratch::with_names(&[]);
     let cases = [
