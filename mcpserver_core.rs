@@ -1572,16 +1572,15 @@ mod call {
                 "its arguments are too large: {length} bytes, where a provider's command line takes at most {MAX_PROVIDER_ARGUMENTS}"
             ));
         }
-        let function = format!("tool_{}", tool.name);
-        let (cancel_hook, has_before_hook) = (format!("{function}_cancel"), setup.functions.contains(BEFORE_HOOK));
-        let is_direct = tool.provider.is_none() && !has_before_hook && setup.functions.contains(&function);
+        let cancel_hook = format!("tool_{}_cancel", tool.name);
+        let has_before_hook = setup.functions.contains(BEFORE_HOOK);
+        let may_forecast = !has_before_hook && setup.is_serving() && setup.bash_version != arguments::NEEDS_PROBES;
         Ok(Task {
             name: tool.name.clone(),
             command,
             arguments: text,
             variables: declare::variables(&tool.parameters, arguments, setup)?,
-            function: (is_direct && setup.is_serving() && setup.bash_version != arguments::NEEDS_PROBES)
-                .then_some(function),
+            function: tool.function(setup).filter(|_| may_forecast),
             has_before_hook,
             cancel_hook: setup.functions.contains(&cancel_hook).then_some(cancel_hook),
             splits_stderr: setup.logs_tool_stderr || tool.provider.is_some() || tool.output().is_some(),
@@ -2531,14 +2530,20 @@ mod tool {
             Ok(Limits { timeout: timeout.or(setup.timeout), max_output: bytes.or(setup.max_output) })
         }
 
+        /// Its own function, if the script defines one.
+        pub fn function(&self, setup: &Setup) -> Option<String> {
+            Some(format!("tool_{}", self.name)).filter(|name| self.provider.is_none() && setup.functions.contains(name))
+        }
+
         /// The words that run it, given its arguments after them. None if nothing does.
         pub fn command(&self, setup: &Setup) -> Option<String> {
-            let function = format!("tool_{}", self.name);
-            match &self.provider {
+            match (&self.provider, self.function(setup)) {
                 // A hook may leave an EXIT trap, which needs the shell to outlive the provider.
-                Some(path) => Some(program(path, &self.name, !setup.functions.contains(BEFORE_HOOK))),
-                None if setup.functions.contains(&function) => Some(bash::quote(function)),
-                None => setup.functions.contains(ROUTER).then(|| format!("{ROUTER} {}", bash::quote(&self.name))),
+                (Some(path), _) => Some(program(path, &self.name, !setup.functions.contains(BEFORE_HOOK))),
+                (None, Some(function)) => Some(bash::quote(function)),
+                (None, None) => {
+                    setup.functions.contains(ROUTER).then(|| format!("{ROUTER} {}", bash::quote(&self.name)))
+                }
             }
         }
     }
