@@ -7,7 +7,7 @@
 //! - what is asked: `modes`, `cli`, `flags`, `engine`, `server`, `queue`, `progress`
 //! - what a tool is: `lint`, `call`, `catalog`, `providers`, `tool`, `declare`, `protocol`
 //! - how it runs: `runner`, `job`, `lanes`, `shell`, `ask`, `forecast`, `arguments`, `attach`,
-//!   `root`, `group`
+//!   `root`, `group`, `nesting`
 //! - whether it may: `validate`, `defects`, `schema`, `pattern`, `syntax`, `unicode`, `uri`
 //! - plumbing: `setup`, `capture`, `pipe`, `watched`, `framing`, `log`, `outlet`,
 //!   `bash`, `json`, `decimal`, `words`, `sys`
@@ -85,6 +85,7 @@ mod modes {
     use super::catalog::Catalog;
     use super::engine::Engine;
     use super::group::{self, Group, Groups, Session};
+    use super::nesting::Marker;
     use super::protocol::{Message, Request};
     use super::{ask, call, cli, framing::Records, json, log, root, setup::Setup, shell::Shell, sys, words};
     use std::io::{self, Read, Write};
@@ -113,6 +114,8 @@ mod modes {
             shell.dismiss(1, None);
             return Ok(());
         }
+        let outer_root = setup.outer_root.as_deref().filter(|path| root::is_named_like_one(path));
+        let _marker = outer_root.and_then(|root| Marker::place(root, &shell.prefix));
         let mut engine = Engine::new(&setup, catalog, shell, session, client, signals);
         let status = match setup.mode.as_str() {
             "serve" => engine.serve(),
@@ -3057,6 +3060,8 @@ mod job {
         pub timeout: Option<Duration>,
         /// Set if this is the cancel hook of that job. `command` is then its whole code.
         pub hook_of: Option<JobId>,
+        /// The directory of that job.
+        pub call_root: Option<PathBuf>,
     }
 
     pub enum Ending {
@@ -3115,8 +3120,6 @@ mod job {
         /// The cancel hook's code until it is needed, then its task until it is taken.
         hook_code: Option<String>,
         hook: Option<Task>,
-        /// The file prefixes of engines that the tool started.
-        nested: Vec<PathBuf>,
         has_forked: bool,
     }
 
@@ -3134,7 +3137,6 @@ mod job {
                 hook_status: None,
                 hook_code: None,
                 hook: None,
-                nested: Vec::new(),
                 has_forked: true,
                 task,
             }
@@ -3171,7 +3173,8 @@ mod job {
             };
             match code {
                 Ok(code) => {
-                    self.groups = Groups::new(lanes.session, [worker]);
+                    let root = self.task.call_root.take().or_else(|| Some(self.root.as_ref()?.path.clone()));
+                    self.groups = Groups::new(lanes.session, [worker]).working_in(root);
                     self.phase = Phase::Running;
                     let call = self.task.function.as_deref().map(|function| (function, self.task.arguments.as_str()));
                     lanes.assign(worker, self.id, &code, call, self.root.as_ref());
@@ -3265,10 +3268,6 @@ mod job {
         pub fn hear(&mut self, news: News) {
             match news {
                 News::HookReturned(status) => self.hook_status = Some(status),
-                News::Nested(lane, prefix) => {
-                    self.groups.spare(lane);
-                    self.nested.extend(Some(prefix).filter(|prefix| self.nested.last() != Some(prefix)));
-                }
                 News::Exited(status) | News::ReturnedAlone(status) if self.phase == Phase::Running => {
                     self.ending = Some(Ending::Exited(status));
                     self.hook_code = None;
@@ -3330,10 +3329,7 @@ mod job {
                 still_open.extend((self.has_forked && pipe.has_writers()).then_some(pipe));
                 capture
             });
-            if self.groups.were_killed {
-                // An engine that the tool started has had no time to clean up.
-                self.nested.iter().for_each(|prefix| root::sweep(prefix, self.groups.session, Duration::ZERO));
-            }
+            root::sweep_killed_engines(&self.groups);
             let root = self.root.take();
             let attachments = root.as_ref().filter(|_| self.has_forked).map(|root| attach::read(&root.path));
             drop(root);
@@ -3359,7 +3355,8 @@ mod job {
                 (Phase::Waiting, _) => self.phase = Phase::Ended,
                 (Phase::Running, _) if self.task.hook_of.is_some() => self.kill(),
                 (Phase::Running, Some(command)) => {
-                    self.hook = Some(Task { command, timeout: Some(GRACE), hook_of: Some(self.id), ..Task::default() });
+                    let (hook_of, call_root) = (Some(self.id), self.root.as_ref().map(|root| root.path.clone()));
+                    self.hook = Some(Task { command, timeout: Some(GRACE), hook_of, call_root, ..Task::default() });
                     // The hook may end the tool, and with it the only link to its other groups.
                     self.groups.add_descendants();
                     self.enter(Phase::AwaitingHook, None);
@@ -3405,11 +3402,9 @@ mod lanes {
     use super::group::{GRACE, Group, Groups, Session};
     use super::pipe::{Direction, Pipe};
     use super::root::{self, Root};
-    use super::sys::{self, Birth, Pid, Poll};
+    use super::sys::{Birth, Poll};
     use super::{ask, forecast::Forecasts, log, setup::Setup, shell::Shell, words};
-    use std::ffi::OsStr;
     use std::io::{self, Write};
-    use std::os::unix::ffi::OsStrExt;
     use std::path::PathBuf;
     use std::time::{Duration, Instant};
 
@@ -3429,8 +3424,6 @@ mod lanes {
         ReturnedAlone(i32),
         HookReturned(i32),
         Progress(String),
-        /// The tool has started an engine, with this lane and this file prefix.
-        Nested(Pid, PathBuf),
         LaneLost,
     }
 
@@ -3722,26 +3715,22 @@ mod lanes {
 
         fn notice(&mut self, notice: &[u8]) -> Option<(JobId, News)> {
             let State::Busy(job) = self.state else { return None };
-            let (kind, rest) = notice.split_at(sys::find(b' ', notice)?);
-            let text = words::decode(&rest[1..]);
+            let notice = words::decode(notice);
+            let (kind, text) = notice.split_once(' ')?;
             let news = match kind {
-                b"returned" if self.birth.take()?.can_only_exit() => {
+                "returned" if self.birth.take()?.can_only_exit() => {
                     let status = text.parse().ok()?;
                     self.state = State::Forking;
                     News::ReturnedAlone(status)
                 }
-                b"hook" => News::HookReturned(text.parse().ok()?),
-                b"progress" => News::Progress(text.into()),
-                b"nested" => {
-                    let (lane, _) = text.split_once(' ')?;
-                    News::Nested(lane.parse().ok()?, OsStr::from_bytes(&rest[lane.len() + 2..]).into())
-                }
-                b"definitions" => {
-                    self.forecasts.hear_definitions(&text);
+                "hook" => News::HookReturned(text.parse().ok()?),
+                "progress" => News::Progress(text.into()),
+                "definitions" => {
+                    self.forecasts.hear_definitions(text);
                     return None;
                 }
-                b"log" => {
-                    log::raw(text.into_owned() + "\n");
+                "log" => {
+                    log::raw(format!("{text}\n"));
                     return None;
                 }
                 _ => return None,
@@ -4416,6 +4405,11 @@ mod root {
         tmpdir.join(format!("{STEM}{:0PREFIX_DIGITS$x}", sys::random() >> (64 - 4 * PREFIX_DIGITS)))
     }
 
+    /// Tests of a tool may point `MCP_CALL_TMPDIR` anywhere.
+    pub fn is_named_like_one(path: &Path) -> bool {
+        path.file_name().and_then(|name| name.to_str()).is_some_and(|name| name.starts_with(STEM))
+    }
+
     impl Root {
         /// With `tmp` inside it, for `MCP_CALL_TMPDIR`.
         pub fn create(prefix: &Path, group: Group) -> io::Result<Root> {
@@ -4529,12 +4523,18 @@ mod root {
                 roots.push(Root { path: entry.path(), handle: None });
             }
         }
-        let mut groups = Groups::new(session, found);
+        let mut groups = Groups::new(session, found).working_in(roots.iter().map(|root| root.path.clone()));
         groups.terminate();
         if !group::wait_until(grace, || groups.are_empty()) {
             groups.kill();
             group::wait_until(group::KILL_PATIENCE, || groups.are_empty());
         }
+        sweep_killed_engines(&groups);
+    }
+
+    /// They have had no time to clean up.
+    pub fn sweep_killed_engines(groups: &Groups) {
+        groups.killed_engines.iter().for_each(|prefix| sweep(prefix, groups.session, Duration::ZERO));
     }
 }
 
@@ -4543,8 +4543,10 @@ mod root {
 /// A `Group` exists only for a group in the server's session that is not the server's own.
 #[forbid(unsafe_code)]
 mod group {
+    use super::nesting::{self, Engine};
     use super::sys::{self, Pid, Process};
     use std::collections::HashSet;
+    use std::path::PathBuf;
     use std::time::{Duration, Instant};
 
     /// What a hook, and then TERM, each get before KILL.
@@ -4598,10 +4600,13 @@ mod group {
     #[derive(Default)]
     pub struct Groups {
         pub session: Session,
-        pub were_killed: bool,
+        /// The file prefixes of the job's own engines that KILL has cut short.
+        pub killed_engines: Vec<PathBuf>,
         groups: Vec<Group>,
-        /// The lanes of engines that the job started, which end their own jobs in due order.
-        spared: HashSet<Pid>,
+        /// The groups that get TERM only once the job's own engines have ended their calls.
+        spared: Vec<Group>,
+        /// Where such engines place their markers.
+        roots: Vec<PathBuf>,
         follows_descendants: bool,
     }
 
@@ -4610,22 +4615,25 @@ mod group {
             Groups { session, groups: groups.into_iter().collect(), ..Groups::default() }
         }
 
-        /// Leaves this lane and its workers alone, unless it comes to KILL.
-        pub fn spare(&mut self, lane: Pid) {
-            self.spared.insert(lane);
+        pub fn working_in(self, roots: impl IntoIterator<Item = PathBuf>) -> Groups {
+            Groups { roots: roots.into_iter().collect(), ..self }
         }
 
-        /// CONT follows, since a stopped process does not act on TERM.
+        /// An engine's shell passes TERM on to its helper, which needs its lanes for the cancel hooks.
         pub fn terminate(&mut self) {
-            self.add_descendants();
-            self.signal(libc::SIGTERM);
-            self.signal(libc::SIGCONT);
+            let processes = self.add_descendants();
+            let shells: Vec<_> = self.engines(&processes).iter().map(|engine| engine.shell).collect();
+            let mut spared = Groups::new(self.session, []);
+            spared.adopt_children(&processes, |pid| shells.contains(&pid));
+            spared.adopt(&processes);
+            self.spared = spared.groups;
+            self.send_term(|group| !self.spared.contains(group));
         }
 
         pub fn kill(&mut self) {
+            let processes = self.add_descendants();
+            self.killed_engines = self.engines(&processes).into_iter().map(|engine| engine.prefix).collect();
             self.spared.clear();
-            self.add_descendants();
-            self.were_killed = true;
             self.signal(libc::SIGKILL);
         }
 
@@ -4641,6 +4649,10 @@ mod group {
                 if self.follows_descendants {
                     self.adopt(&processes);
                 }
+                if !self.spared.is_empty() && self.roots.iter().all(|root| nesting::engines(root).is_empty()) {
+                    let spared = std::mem::take(&mut self.spared);
+                    self.send_term(|group| spared.contains(group));
+                }
                 let members: Vec<_> = processes.iter().filter(|process| self.holds(process.group)).collect();
                 if members.is_empty() || members.iter().any(|member| !member.is_zombie) {
                     return false;
@@ -4649,26 +4661,50 @@ mod group {
             true
         }
 
-        /// `timeout` and `set -m` put a tool's children in groups of their own.
-        pub fn add_descendants(&mut self) {
+        /// `timeout` and `set -m` put a tool's children in groups of their own. Returns what it saw.
+        pub fn add_descendants(&mut self) -> Vec<Process> {
             self.follows_descendants = true;
             self.signal(0);
-            if !self.groups.is_empty() {
-                self.adopt(&sys::processes(self.session.id));
-            }
+            let processes = if self.groups.is_empty() { Vec::new() } else { sys::processes(self.session.id) };
+            self.adopt(&processes);
+            processes
         }
 
         fn adopt(&mut self, processes: &[Process]) {
             let mut known = 0;
             while std::mem::replace(&mut known, self.groups.len()) < known {
-                let members = processes.iter().filter(|process| self.holds(process.group));
-                let members: HashSet<_> = members.map(|member| member.pid).collect();
-                for child in processes.iter().filter(|process| members.contains(&process.parent)) {
-                    // Only a group that a descendant founded: one that it merely joined is not the job's.
-                    if child.group == child.pid && !self.holds(child.group) && !self.spared.contains(&child.pid) {
-                        self.groups.extend(Group::allowed(child.group, self.session));
-                    }
+                let members = self.members(processes);
+                self.adopt_children(processes, |pid| members.contains(&pid));
+            }
+        }
+
+        /// Only a group that a child founded: one that it merely joined is not the job's.
+        fn adopt_children(&mut self, processes: &[Process], is_parent: impl Fn(Pid) -> bool) {
+            for child in processes.iter().filter(|process| is_parent(process.parent)) {
+                if child.group == child.pid && !self.holds(child.group) {
+                    self.groups.extend(Group::allowed(child.group, self.session));
                 }
+            }
+        }
+
+        fn members(&self, processes: &[Process]) -> HashSet<Pid> {
+            processes.iter().filter(|process| self.holds(process.group)).map(|member| member.pid).collect()
+        }
+
+        /// A marker comes before its engine's first lane, so each lane among `processes` has one by now.
+        fn engines(&self, processes: &[Process]) -> Vec<Engine> {
+            let members = self.members(processes);
+            let engines = self.roots.iter().flat_map(|root| nesting::engines(root));
+            engines.filter(|engine| members.contains(&engine.shell)).collect()
+        }
+
+        /// CONT follows, since a stopped process does not act on TERM.
+        fn send_term(&self, is_due: impl Fn(&Group) -> bool) {
+            for signal in [libc::SIGTERM, libc::SIGCONT] {
+                self.groups
+                    .iter()
+                    .filter(|group| is_due(group))
+                    .for_each(|group| _ = sys::signal_group(group.0, signal));
             }
         }
 
@@ -4712,6 +4748,48 @@ mod group {
             std::thread::sleep(backoff.next.saturating_duration_since(Instant::now()));
         }
         true
+    }
+}
+
+/// How a call learns of the engines that its tool starts: each places a marker in the call's root.
+///
+/// The marker is a link to the engine's file prefix, named after its shell and its helper.
+#[forbid(unsafe_code)]
+mod nesting {
+    use super::sys::Pid;
+    use std::fs;
+    use std::os::unix::{fs::symlink, process::parent_id};
+    use std::path::{Path, PathBuf};
+
+    const STEM: &str = "engine.";
+
+    pub struct Engine {
+        pub shell: Pid,
+        pub prefix: PathBuf,
+    }
+
+    pub struct Marker(PathBuf);
+
+    impl Marker {
+        /// None if that call is over.
+        pub fn place(root: &Path, prefix: &Path) -> Option<Marker> {
+            let path = root.join(format!("{STEM}{}.{}", parent_id(), std::process::id()));
+            symlink(prefix, &path).ok().map(|()| Marker(path))
+        }
+    }
+
+    impl Drop for Marker {
+        fn drop(&mut self) {
+            let _ = fs::remove_file(&self.0);
+        }
+    }
+
+    pub fn engines(root: &Path) -> Vec<Engine> {
+        let engine = |entry: fs::DirEntry| {
+            let shell = entry.file_name().to_str()?.strip_prefix(STEM)?.split_once('.')?.0.parse().ok()?;
+            Some(Engine { shell, prefix: fs::read_link(entry.path()).ok()? })
+        };
+        fs::read_dir(root).into_iter().flatten().flatten().filter_map(engine).collect()
     }
 }
 
@@ -6786,6 +6864,8 @@ mod setup {
         pub tools_file: Option<PathBuf>,
         pub config_file: Option<PathBuf>,
         pub tools_dir: Option<PathBuf>,
+        /// The directory of the call that started this engine, if one did.
+        pub outer_root: Option<PathBuf>,
         pub log_files: Vec<PathBuf>,
         pub logs_to_stderr: bool,
         pub timeout: Option<Duration>,
@@ -6844,6 +6924,7 @@ mod setup {
                 tools_file: path("MCP_TOOLS_LIST_FILE", "tools.json"),
                 config_file: path("MCP_CONFIG_FILE", "config.json"),
                 tools_dir: path("MCP_TOOLS_DIR", ""),
+                outer_root: path("_mcp_root", "").or_else(|| Some(path("MCP_CALL_TMPDIR", "")?.parent()?.into())),
                 log_files: ["MCP_LOG_FILE", "MCP_EXTRA_LOG_FILE"]
                     .iter()
                     .filter_map(|name| path(name, "/dev/null"))

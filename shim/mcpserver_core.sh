@@ -289,7 +289,7 @@ _mcp_describe() {
     _mcp_facts=("mode=$_mcp_mode" "script=$0" "bash=$BASH_VERSION" "flags=$_mcp_flags" "shopts=${BASHOPTS-}"
         "descriptors=${_mcp_fds[4]} ${_mcp_fds[5]} ${_mcp_fds[6]} ${_mcp_fds[7]}")
     for _mcp_name in MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_LOG_FILE MCP_EXTRA_LOG_FILE \
-        MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL; do
+        MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL MCP_CALL_TMPDIR _mcp_root; do
         _mcp_facts+=("$_mcp_name=${!_mcp_name-}")
     done
     _mcp_redirect "$_mcp_control<>\"\$2\" $_mcp_control>>\"\$2\"" "$_mcp_path" || builtin true
@@ -414,7 +414,6 @@ _mcp_start_lane() {
     builtin eval "(_mcp_lane) $_mcp_streams 2>/dev/null &"
     builtin set +m
     builtin printf '%s\0' "$1 $!" >&"$_mcp_control" 2>&- || builtin true
-    _mcp_notify "nested $! $_mcp_prefix"
     builtin disown "$_mcp_disowned" 2>/dev/null || builtin true
 }
 

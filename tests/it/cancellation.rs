@@ -1,8 +1,9 @@
 //! Cancelling calls, cancel hooks, and what happens to the processes that a tool starts.
 
-use crate::support::{Scratch, Server, call_line, find_program, is_alive, signal, skip, text, wait_until};
+use crate::support::{SHIM, Scratch, Server, call_line, find_program, is_alive, scale, signal, skip, text, wait_until};
 use crate::{AWAIT, assert_holds};
 use serde_json::json;
+use std::os::unix::process::ExitStatusExt;
 
 /// Starts call 0 of `t`, and waits until it has written a pid to the file `pid`.
 fn start(body: &str) -> (Scratch, Server, i32) {
@@ -93,17 +94,60 @@ fn cancelling_reaches_every_process_of_the_call_without_needing_kill() {
     }
 }
 
+/// Writes `inner.sh`, and returns the ways in which a tool can call the tool `inner` that it defines.
+fn inner_calls(scratch: &Scratch, tools: &str) -> [String; 4] {
+    let script = format!("source '{SHIM}'\n{tools}\n[[ $# == 0 ]] || run_mcp_cli \"$@\"");
+    scratch.write("inner.sh", script);
+    [
+        r#"source ./inner.sh; tool_t() { handle_tools_call 1 '{"name":"inner"}'; }"#,
+        r#"source ./inner.sh; tool_t() { run_mcp_cli call inner; }"#,
+        r#"tool_t() { "$BASH" inner.sh call inner; }"#,
+        r#"tool_t() { set -m; "$BASH" inner.sh call inner & wait; }"#,
+    ]
+    .map(|outer| format!("tool_quick() {{ echo quick; }}\n{outer}"))
+}
+
 #[test]
 fn an_inner_call_ends_in_its_own_order_before_the_outer_one() {
-    for deafness in ["", "trap '' TERM;"] {
-        let (scratch, mut server, pid) = start(&format!(
-            r#"tool_t() {{ handle_tools_call 1 '{{"name":"inner"}}'; }}
-            tool_inner() {{ {deafness} {SLEEPER}; }}
+    for (deafness, count) in [("", 4), ("trap '' TERM;", 1)] {
+        let scratch = Scratch::with_names(&["t", "inner", "quick"]);
+        let tools = format!(
+            r#"tool_inner() {{ {deafness} {SLEEPER}; }}
             tool_inner_cancel() {{ kill -0 "$(<pid)" && echo hook >hook; }}"#
-        ));
-        cancel(&scratch, &mut server, pid);
-        assert_eq!(scratch.read("hook"), "hook\n");
+        );
+        for outer in inner_calls(&scratch, &tools).iter().take(count) {
+            ["pid", "hook"].iter().for_each(|name| _ = scratch.write(name, ""));
+            let mut server = scratch.serve(outer);
+            server.send(call_line(0, "t", json!({})));
+            cancel(&scratch, &mut server, scratch.await_line("pid").parse().unwrap());
+            assert_eq!(scratch.read("hook"), "hook\n", "{outer}");
+        }
     }
+}
+
+/// The inner tool's first command stops the server, while the lane for its hook is still starting.
+#[test]
+fn an_inner_cancel_hook_runs_however_soon_the_end_comes() {
+    let scratch = Scratch::with_names(&["t", "inner"]);
+    let tools = r#"tool_inner() { kill -TERM "$SERVER"; sleep 600; }; tool_inner_cancel() { echo hook >hook; }"#;
+    for outer in inner_calls(&scratch, tools).iter().cycle().take(40 * scale()) {
+        scratch.write("hook", "");
+        let mut server = scratch.serve(&format!("export SERVER=$$; {outer}"));
+        server.send(call_line(0, "t", json!({})));
+        assert_eq!(server.wait().0.signal(), Some(libc::SIGTERM));
+        scratch.assert_nothing_left();
+        assert_eq!(scratch.read("hook"), "hook\n", "{outer}");
+    }
+}
+
+#[test]
+fn the_other_jobs_of_an_inner_server_get_term_once_its_calls_have_ended() {
+    let (scratch, mut server, pid) = start(&format!(
+        r#"tool_t() {{ set -m; {SLEEPER} & set +m; run_mcp_cli call inner; }}
+        tool_inner() {{ echo >started; sleep 600; }}"#
+    ));
+    scratch.await_line("started");
+    assert!(!cancel(&scratch, &mut server, pid).contains("WARN"));
 }
 
 #[test]
