@@ -1471,6 +1471,7 @@ mod lint {
 /// One call: from its params to a task that may run, and from its outcome to a result.
 #[forbid(unsafe_code)]
 mod call {
+    use super::forecast::Call;
     use super::job::{Ending, Outcome, Task};
     use super::protocol::{self, Fault, Revision};
     use super::setup::{BEFORE_HOOK, Setup};
@@ -1516,7 +1517,7 @@ mod call {
         }
         let arguments = arguments.unwrap_or_else(|| json!({}));
         check(catalog, name, &arguments).map_err(reject)?;
-        let task = task(tool, command, &arguments, catalog.setup)
+        let task = task(tool, command, arguments, catalog.setup)
             .map_err(|cause| Ok(failure(format!("Cannot run {name}: {cause}."))))?;
         Ok((tool.clone(), task))
     }
@@ -1564,11 +1565,11 @@ mod call {
         })
     }
 
-    fn task(tool: &Tool, command: String, arguments: &Value, setup: &Setup) -> Result<Task, String> {
+    fn task(tool: &Tool, command: String, arguments: Value, setup: &Setup) -> Result<Task, String> {
         if let Some(cause) = tool.output().and_then(|schema| schema.errors.first()) {
             return Err(format!("its outputSchema cannot be enforced: {cause}"));
         }
-        let text = json::text(arguments);
+        let text = json::text(&arguments);
         if tool.provider.is_some() && text.len() > MAX_PROVIDER_ARGUMENTS {
             let length = text.len();
             return Err(format!(
@@ -1582,8 +1583,8 @@ mod call {
             name: tool.name.clone(),
             command,
             arguments: text,
-            variables: declare::variables(&tool.parameters, arguments, setup)?,
-            function: tool.function(setup).filter(|_| may_forecast),
+            variables: declare::variables(&tool.parameters, &arguments, setup)?,
+            foreseeable: tool.function(setup).filter(|_| may_forecast).map(|function| Call { function, arguments }),
             has_before_hook,
             cancel_hook: setup.functions.contains(&cancel_hook).then_some(cancel_hook),
             splits_stderr: setup.logs_tool_stderr || tool.provider.is_some() || tool.output().is_some(),
@@ -2440,7 +2441,7 @@ mod declare {
             let assign = if *is_list { arguments::list } else { arguments::scalar };
             code += &assign(variable, *kind, value).map_err(|problem| format!("{name} {problem}"))?;
             // Before 4.4, nounset takes an empty array for an unset one.
-            if code.ends_with("=() ") && setup.bash_version < (4, 4) {
+            if *is_list && arguments::items(value).is_empty() && setup.bash_version < (4, 4) {
                 code += "\nbuiltin set +u\n";
             }
         }
@@ -3029,7 +3030,7 @@ mod job {
     use super::pipe::{Direction, Pipe};
     use super::root::{self, Root};
     use super::setup::Setup;
-    use super::{attach, bash, capture::Capture, log, sys::Poll, words};
+    use super::{attach, bash, capture::Capture, forecast, log, sys::Poll, words};
     use std::path::PathBuf;
     use std::time::{Duration, Instant};
     use std::{io, mem};
@@ -3050,8 +3051,8 @@ mod job {
         pub arguments: String,
         /// Bash code that sets a declared tool's variables.
         pub variables: String,
-        /// The function that `command` names, if its `mcp_args` may be answered ahead.
-        pub function: Option<String>,
+        /// Set if the tool's `mcp_args` may be answered ahead.
+        pub foreseeable: Option<forecast::Call>,
         pub has_before_hook: bool,
         pub cancel_hook: Option<String>,
         pub splits_stderr: bool,
@@ -3176,8 +3177,7 @@ mod job {
                     let root = self.task.call_root.take().or_else(|| Some(self.root.as_ref()?.path.clone()));
                     self.groups = Groups::new(lanes.session, [worker]).working_in(root);
                     self.phase = Phase::Running;
-                    let call = self.task.function.as_deref().map(|function| (function, self.task.arguments.as_str()));
-                    lanes.assign(worker, self.id, &code, call, self.root.as_ref());
+                    lanes.assign(worker, self.id, &code, self.task.foreseeable.as_ref(), self.root.as_ref());
                     // A lone call is not worth the thread that this takes.
                     self.root.iter_mut().filter(|_| self.id > 1).for_each(Root::hold_open);
                 }
@@ -3207,7 +3207,7 @@ mod job {
             let streams = format!("</dev/null {} {}", open(1).unwrap_or_default(), open(2).unwrap_or("2>&1".into()));
             let arguments = root.arguments(&task.arguments)?;
             if arguments.is_none() {
-                (task.arguments, task.function) = Default::default();
+                (task.arguments, task.foreseeable) = Default::default();
             }
             let is_plain = arguments.is_some() && !task.has_before_hook && !setup.exports_or_traces;
             let run = |command: &str| match &arguments {
@@ -3398,12 +3398,13 @@ mod job {
 /// exits, so that no half-read job or half-asked question reaches the next call.
 #[forbid(unsafe_code)]
 mod lanes {
+    use super::forecast::{Call, Forecasts};
     use super::framing::Records;
     use super::group::{GRACE, Group, Groups, Session};
     use super::pipe::{Direction, Pipe};
     use super::root::{self, Root};
     use super::sys::{Birth, Poll};
-    use super::{ask, forecast::Forecasts, log, setup::Setup, shell::Shell, words};
+    use super::{ask, log, setup::Setup, shell::Shell, words};
     use std::io::{self, Write};
     use std::path::PathBuf;
     use std::time::{Duration, Instant};
@@ -3535,14 +3536,7 @@ mod lanes {
         }
 
         /// If the job cannot be written, the lane closes, and reports its worker as killed.
-        pub fn assign(
-            &mut self,
-            worker: Group,
-            job: JobId,
-            code: &str,
-            call: Option<(&str, &str)>,
-            root: Option<&Root>,
-        ) {
+        pub fn assign(&mut self, worker: Group, job: JobId, code: &str, call: Option<&Call>, root: Option<&Root>) {
             let Some(index) = self.lanes.iter().position(|lane| lane.state == State::Idle(worker)) else { return };
             let lane = &mut self.lanes[index];
             let code = lane.forecasts.preface(call, MAX_JOB.saturating_sub(code.len())) + code;
@@ -3646,6 +3640,11 @@ mod lanes {
             matches!(self.state, State::Busy(_))
         }
 
+        fn has_its_pipes(&self) -> bool {
+            let pipes = [&self.reports.0, &self.notices.0, &self.questions.0, &self.answers, &self.ticket];
+            pipes.into_iter().chain(&self.jobs).all(Pipe::is_in_place)
+        }
+
         fn close(&mut self) {
             self.jobs = None;
             if self.is_open() {
@@ -3672,6 +3671,9 @@ mod lanes {
             }
             if poll.can_read(&self.questions.0.ours) {
                 self.answer(news);
+            }
+            if self.fifos.is_some() && !self.has_its_pipes() {
+                self.close();
             }
             while let Some(report) = self.reports.1.next() {
                 news.extend(self.report(&words::decode(&report), session));
@@ -3996,11 +3998,17 @@ mod ask {
 #[forbid(unsafe_code)]
 mod forecast {
     use super::arguments::{self, Target};
-    use super::{bash, json, words};
+    use super::{bash, words};
     use std::collections::HashMap;
 
     /// The body of the shim's `mcp_args`.
     const USUAL: &str = r#"_mcp_ask mcp_args "$BASH_VERSION" "$@""#;
+
+    /// A call of a tool's own function, before which nothing else runs.
+    pub struct Call {
+        pub function: String,
+        pub arguments: serde_json::Value,
+    }
 
     /// What one lane has shown of its tools.
     #[derive(Default)]
@@ -4019,20 +4027,19 @@ mod forecast {
 
     impl Forecasts {
         /// At most `room` bytes of Bash to run before a job.
-        /// `call` is its function and arguments, if nothing else runs first.
-        pub fn preface(&mut self, call: Option<(&str, &str)>, room: usize) -> String {
+        pub fn preface(&mut self, call: Option<&Call>, room: usize) -> String {
             self.trial = None;
             call.and_then(|call| self.code(call)).filter(|code| code.len() <= room).unwrap_or_default()
         }
 
-        fn code(&mut self, (function, arguments): (&str, &str)) -> Option<String> {
+        fn code(&mut self, Call { function, arguments }: &Call) -> Option<String> {
             let Some(targets) = self.known.get(function) else {
                 self.known.insert(function.into(), None);
                 self.trial = Some(Trial { function: function.into(), specs: None });
                 return Some(format!("_mcp_show {}\n", bash::quote(function)));
             };
             // A value that cannot be assigned is left for the usual way to report.
-            let answer = arguments::assign(targets.as_ref()?, &json::parse(arguments).ok()?).ok()?;
+            let answer = arguments::assign(targets.as_ref()?, arguments).ok()?;
             // It is good for one use, and then puts the usual function back.
             Some(format!("mcp_args(){{ {answer};mcp_args(){{ {USUAL};}};}}\n"))
         }
@@ -4243,8 +4250,11 @@ mod arguments {
 
     /// The Bash that assigns the value to an array.
     pub fn list(name: &str, kind: Kind, value: Option<&Value>) -> Result<String, String> {
-        let items = value.filter(|value| !value.is_null()).map_or(&[][..], json::as_list);
-        array(name, items.iter().map(|item| word(kind, Some(item))))
+        array(name, items(value).iter().map(|item| word(kind, Some(item))))
+    }
+
+    pub fn items(value: Option<&Value>) -> &[Value] {
+        value.filter(|value| !value.is_null()).map_or(&[], json::as_list)
     }
 
     fn keys(name: &str, value: Option<&Value>) -> Result<String, String> {
@@ -7136,7 +7146,8 @@ mod pipe {
     use super::{bash, sys};
     use std::fs::File;
     use std::io::{self, Read};
-    use std::os::{fd::AsRawFd, unix::fs::OpenOptionsExt};
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
     use std::path::PathBuf;
     use std::sync::LazyLock;
 
@@ -7190,6 +7201,11 @@ mod pipe {
             // Opening a FIFO both ways first keeps the real open from blocking if we have died.
             let first = if self.is_fifo { format!("{fd}<>{path} ") } else { String::new() };
             format!("{first}{fd}{operator}{path}")
+        }
+
+        /// Where a FIFO was removed before the shell came to it, the shell has opened a new file.
+        pub fn is_in_place(&self) -> bool {
+            self.path.metadata().is_ok_and(|file| file.file_type().is_fifo())
         }
 
         /// Of a pipe that we write to: how much is still to be read.

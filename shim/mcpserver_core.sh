@@ -226,7 +226,7 @@ _mcp_run() {
     builtin local _mcp_result='' _mcp_signal='' _mcp_pid='' _mcp_self='' _mcp_prefix='' _mcp_handler=''
     builtin local _mcp_lifeline _mcp_control _mcp_client _mcp_order _mcp_path
     builtin local -a _mcp_fds
-    if _mcp_find_helper; then
+    if _mcp_find_helper && _mcp_find_descriptors 8; then
         case $_mcp_mode in serve | cli) _mcp_release_stdout ;; esac
         _mcp_start_helper
         _mcp_follow "$@"
@@ -238,7 +238,6 @@ _mcp_run() {
 }
 
 _mcp_start_helper() {
-    _mcp_find_descriptors 8
     _mcp_lifeline=${_mcp_fds[0]} _mcp_control=${_mcp_fds[1]} _mcp_client=${_mcp_fds[2]}
     _mcp_redirect "$_mcp_client>&1"
     builtin trap '_mcp_on_signal INT' INT
@@ -526,6 +525,9 @@ _mcp_find_descriptors() {
     for ((_mcp_fd = ${2-41}; ${#_mcp_fds[@]} < $1; _mcp_fd++)); do
         [[ -e /dev/fd/$_mcp_fd ]] || _mcp_fds+=("$_mcp_fd")
     done
+    ! builtin eval "builtin true $((_mcp_fd - 1))</dev/null" 2>/dev/null || builtin return 0
+    _mcp_tell "mcpserver_core: cannot open descriptor $((_mcp_fd - 1)); raise the limit on open files, ulimit -n"
+    builtin return 1
 }
 
 # _mcp_redirect REDIRECTIONS [WORD]

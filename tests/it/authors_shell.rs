@@ -1,5 +1,6 @@
 //! The shim shares the author's shell, whatever state that is in.
 
+use crate::assert_holds;
 use crate::support::{SHIM, Scratch, Server, bash, call_line};
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
@@ -150,5 +151,21 @@ fn a_server_in_a_read_only_folder_with_spaces_runs_in_a_stripped_environment() {
         assert_eq!(server.text("t", json!({"s": "é"})), r#"launch {"s":"é"}"#);
         server.await_stderr("mcp: cannot write log file /nonexistent/log");
         server.finish();
+    }
+}
+
+#[test]
+fn too_low_a_limit_on_open_files_is_named() {
+    let scratch = Scratch::with_names(&["t"]);
+    let call = call_line(0, "t", json!({})) + "\n";
+    for limit in [20, 41, 45, 48, 64] {
+        let mut command = scratch.script(&format!("ulimit -n {limit}; tool_t() {{ echo ran; }}; run_mcp_server"));
+        let ran = scratch.run(&mut command, &call);
+        if limit < 64 {
+            let complaint = "mcpserver_core: cannot open descriptor 48; raise the limit on open files, ulimit -n\n";
+            assert_eq!((ran.outcome(), ran.stderr.as_str()), ((127, ""), complaint));
+        } else {
+            assert_holds(&ran.stdout, r#""text":"ran""#);
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Which function runs, in what surroundings, and the before-tool hook.
 
 use crate::assert_holds;
-use crate::support::Scratch;
+use crate::support::{Scratch, Server};
 use serde_json::json;
 
 #[test]
@@ -159,4 +159,21 @@ fn the_hook_sees_only_valid_calls_and_their_whole_arguments() {
     server.error_text("t", json!({}));
     assert_eq!(server.text("t", json!({"s": "x".repeat(200_000)})), "200008");
     assert_eq!(scratch.read("hooks"), "200008\n");
+}
+
+#[test]
+fn a_lane_that_loses_a_fifo_as_it_starts_is_replaced() {
+    let scratch = Scratch::with_names(&["t"]);
+    for fifo in ["reports", "notices", "questions", "jobs", "answers", "ticket"] {
+        let mut command = scratch.script(&format!(
+            r#"tool_t() {{ local a; mcp_args "$1" a; echo "$a"; }}
+            set -T; trap '[[ ${{FUNCNAME[0]-}} != _mcp_start_lane || -e {fifo} ]] || mv tmp/*/{fifo} .' DEBUG
+            run_mcp_server"#
+        ));
+        let mut server = Server::start(command.env("MCP_CORE_FIFOS", "1"));
+        assert_eq!(server.text("t", json!({"a": fifo})), fifo);
+        server.finish();
+        assert!(scratch.has(fifo));
+        scratch.assert_nothing_left();
+    }
 }
