@@ -177,7 +177,7 @@ mod modes {
         if group::wait_until(group::GRACE, || !handler.leader_lives()) {
             return ExitCode::SUCCESS;
         }
-        Groups::new(session, [handler]).kill();
+        Groups::new(session, [handler]).kill_and_wait();
         ExitCode::from(3)
     }
 
@@ -4158,7 +4158,7 @@ mod arguments {
     pub fn after_probes(targets: &[Target], assignments: String) -> String {
         let probe = |Target { name, .. }: &Target| {
             let refusal = format!("_mcp_status=1 _mcp_error='mcp_args: {name} is an integer or a reference'");
-            format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
+            format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>/dev/null;then {refusal}\n")
         };
         let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();
         probes.strip_prefix("el").map(|probes| format!("{probes}else {assignments};fi")).unwrap_or(assignments)
@@ -4536,8 +4536,7 @@ mod root {
         let mut groups = Groups::new(session, found).working_in(roots.iter().map(|root| root.path.clone()));
         groups.terminate();
         if !group::wait_until(grace, || groups.are_empty()) {
-            groups.kill();
-            group::wait_until(group::KILL_PATIENCE, || groups.are_empty());
+            groups.kill_and_wait();
         }
         sweep_killed_engines(&groups);
     }
@@ -4576,6 +4575,10 @@ mod group {
         pub fn current() -> Session {
             Session { id: sys::session_of(0).unwrap_or(-1), server: sys::group_of(0).unwrap_or(-1) }
         }
+
+        fn has(self, pid: Pid) -> bool {
+            sys::session_of(pid) == Some(self.id)
+        }
     }
 
     #[derive(Clone, Copy, PartialEq)]
@@ -4584,13 +4587,13 @@ mod group {
     impl Group {
         /// The group that this process leads.
         pub fn led_by(pid: Pid, session: Session) -> Option<Group> {
-            Group::allowed(pid, session)
-                .filter(|group| group.leader_lives() && sys::session_of(pid) == Some(session.id))
+            Group::allowed(pid, session).filter(|group| group.leader_lives() && session.has(pid))
         }
 
         /// The group with this id, whose leader may be gone.
         pub fn within(id: Pid, session: Session) -> Option<Group> {
-            Group::allowed(id, session).filter(|_| sys::processes(session.id).iter().any(|process| process.group == id))
+            let is_member = |process: &Process| process.group == id && session.has(process.pid);
+            Group::allowed(id, session).filter(|_| sys::processes(session.id).iter().any(is_member))
         }
 
         fn allowed(id: Pid, session: Session) -> Option<Group> {
@@ -4618,6 +4621,7 @@ mod group {
         /// Where such engines place their markers.
         roots: Vec<PathBuf>,
         follows_descendants: bool,
+        were_killed: bool,
     }
 
     impl Groups {
@@ -4644,14 +4648,21 @@ mod group {
             let processes = self.add_descendants();
             self.killed_engines = self.engines(&processes).into_iter().map(|engine| engine.prefix).collect();
             self.spared.clear();
+            self.were_killed = true;
             self.signal(libc::SIGKILL);
+        }
+
+        pub fn kill_and_wait(&mut self) {
+            self.kill();
+            wait_until(KILL_PATIENCE, || self.are_empty());
         }
 
         /// Zombies do not count: where nothing reaps them, they stay for ever.
         pub fn are_empty(&mut self) -> bool {
             // A process that forks and exits can slip past one look, but hardly past two.
             for _ in 0..2 {
-                self.signal(0);
+                // One KILL can miss a group that is new, and on macOS a child that is being forked.
+                self.signal(if self.were_killed { libc::SIGKILL } else { 0 });
                 if self.groups.is_empty() {
                     return true;
                 }
@@ -4691,7 +4702,7 @@ mod group {
         /// Only a group that a child founded: one that it merely joined is not the job's.
         fn adopt_children(&mut self, processes: &[Process], is_parent: impl Fn(Pid) -> bool) {
             for child in processes.iter().filter(|process| is_parent(process.parent)) {
-                if child.group == child.pid && !self.holds(child.group) {
+                if child.group == child.pid && !self.holds(child.group) && self.session.has(child.pid) {
                     self.groups.extend(Group::allowed(child.group, self.session));
                 }
             }
@@ -8183,8 +8194,7 @@ mod sys {
 
     /// What one sleep waits for and, afterwards, what is ready.
     ///
-    /// This is select(2), because on macOS poll(2) cannot watch a terminal
-    /// and misses the closing of a FIFO.
+    /// This is select(2), because on macOS poll(2) misses the closing of a FIFO, and refuses some devices.
     pub struct Poll {
         readers: libc::fd_set,
         writers: libc::fd_set,
@@ -8515,6 +8525,7 @@ mod sys {
 
         pub fn grow_pipe(_: &std::fs::File) {}
 
+        /// Also the zombies of other sessions: here, nothing tells a zombie's session.
         pub fn processes(session: Pid) -> Vec<Process> {
             // SAFETY: with no buffer, the call only counts.
             let count = unsafe { libc::proc_listallpids(std::ptr::null_mut(), 0) };
@@ -8523,20 +8534,16 @@ mod sys {
             unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as _) };
             let describe = |pid| {
                 // SAFETY: the structure is all integers.
-                let mut info: libc::proc_bsdinfo = unsafe { std::mem::zeroed() };
-                let size = size_of_val(&info) as _;
+                let mut info: libc::proc_bsdshortinfo = unsafe { std::mem::zeroed() };
+                // Unlike the long form, this one describes other users' processes, such as `sudo`.
+                let (form, with_zombies, size) = (libc::PROC_PIDT_SHORTBSDINFO, 1, size_of_val(&info) as _);
                 // SAFETY: the pointer and the size are those of `info`.
-                let filled =
-                    unsafe { libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size) };
-                let is_zombie = info.pbi_status == libc::SZOMB;
-                (filled == size).then_some(Process {
-                    pid,
-                    parent: info.pbi_ppid as _,
-                    group: info.pbi_pgid as _,
-                    is_zombie,
-                })
+                let filled = unsafe { libc::proc_pidinfo(pid, form, with_zombies, (&raw mut info).cast(), size) };
+                let (parent, group) = (info.pbsi_ppid as _, info.pbsi_pgid as _);
+                (filled == size).then_some(Process { pid, parent, group, is_zombie: info.pbsi_status == libc::SZOMB })
             };
-            pids.into_iter().filter(|pid| *pid > 0 && session_of(*pid) == Some(session)).filter_map(describe).collect()
+            let may_belong = |pid: &Pid| *pid > 0 && session_of(*pid).is_none_or(|id| id == session);
+            pids.into_iter().filter(may_belong).filter_map(describe).collect()
         }
 
         /// Nothing here can show that a process has had no children.

@@ -118,7 +118,7 @@ _mcp_log() {
         '') ;;
         /dev/stderr | /dev/stdout | /dev/fd/2) _mcp_tell "$_mcp_line" ;;
         *) builtin printf '%s\n' "$_mcp_line" 2>/dev/null >>"$_mcp_file" ||
-            _mcp_tell "mcp: cannot write log file $_mcp_file" ;;
+            { _mcp_drop_unwritten; _mcp_tell "mcp: cannot write log file $_mcp_file"; } ;;
         esac
     done
     [[ ${MCP_LOG_STDERR-} != 1 ]] || _mcp_tell "$_mcp_line"
@@ -142,9 +142,13 @@ _mcp_tell() {
     if [[ -n ${_mcp_root-} ]]; then
         _mcp_notify "log $1"
     else
-        builtin printf '%s\n' "$1" >&2 || builtin true
+        builtin printf '%s\n' "$1" >&2 2>/dev/null || _mcp_drop_unwritten
     fi
 }
+
+# macOS keeps the text of a failed write, and adds it to the next, wherever that goes.
+# For the same reason, we silence stderr with /dev/null and never by closing it.
+_mcp_drop_unwritten() { builtin printf '\n' >/dev/null; }
 
 # _configure_extra_log_file [PATH]
 _configure_extra_log_file() {
@@ -161,7 +165,7 @@ _configure_extra_log_file() {
 
 # ---- Talking to the helper ----
 
-# A notice must be one write that no other can split, or text could pass for a notice.
+# A notice must be one write that no other can split (512 bytes on macOS), or text could pass for one.
 # A process that has outlived its call says nothing: the lane has moved on.
 _mcp_notify() {
     if [[ ! -d ${_mcp_root-} ]]; then
@@ -210,7 +214,7 @@ _mcp_question() {
     if [[ $1 == mcp_args && $# -gt 3 ]]; then
         builtin shift 3
         # One by one, since Bash 3.2 joins "${@%%...}" into one word under some values of IFS.
-        for _mcp_code; do builtin declare -p -- "${_mcp_code%%[:=]*}" || builtin true; done 2>&-
+        for _mcp_code; do builtin declare -p -- "${_mcp_code%%[:=]*}" || builtin true; done 2>/dev/null
     fi
     builtin printf '\0'
 }
@@ -304,13 +308,13 @@ _mcp_describe() {
         fi
         builtin printf '\0'
         # Each line is a write, so list only what matters where Bash was built with compgen.
-        builtin compgen -A function tool_ 2>&- || builtin declare -F
+        builtin compgen -A function tool_ 2>/dev/null || builtin declare -F
         builtin declare -F mcp_before_tool_call mcp_route_tool_call exec || builtin true
         builtin printf '\0'
         # A subshell is shown its parent's trap, which is the parent's to run.
         [[ $_mcp_mode != serve || $BASH_SUBSHELL != 0 || $_mcp_self != "$$" ]] || builtin trap -p EXIT
         builtin printf '\0'
-    } >&"$_mcp_control" || builtin true
+    } >&"$_mcp_control" || _mcp_drop_unwritten
     [[ -z $_mcp_signal ]] || _mcp_on_signal "$_mcp_signal"
 }
 
@@ -412,7 +416,7 @@ _mcp_start_lane() {
     builtin set -m
     builtin eval "(_mcp_lane) $_mcp_streams 2>/dev/null &"
     builtin set +m
-    builtin printf '%s\0' "$1 $!" >&"$_mcp_control" 2>&- || builtin true
+    builtin printf '%s\0' "$1 $!" 1>&"$_mcp_control" 2>/dev/null || _mcp_drop_unwritten
     builtin disown "$_mcp_disowned" 2>/dev/null || builtin true
 }
 
@@ -455,7 +459,7 @@ _mcp_lane() {
                 _mcp_code=$?
                 [[ $! != "$_mcp_last_job" ]] || builtin printf 'returned %s\0' "$_mcp_code"
                 [[ $- != *x* ]] || builtin set +x
-            } >&"$_mcp_notices" 2>&-
+            } 1>&"$_mcp_notices" 2>/dev/null
             builtin exit "$_mcp_code"
         ) <&0 >&2 &
         builtin printf '%s\0' "ready $!"
@@ -594,8 +598,8 @@ _mcp_release_stdout() {
 # Sets _mcp_helper, or says what to do and returns 1.
 _mcp_find_helper() {
     [[ -z ${_mcp_root-} || ! -x ${_mcp_helper-} ]] || builtin return 0
-    builtin local _mcp_os=linux _mcp_arch="${HOSTTYPE/arm64/aarch64}" _mcp_folder _mcp_source _mcp_rest
-    [[ $OSTYPE != darwin* ]] || _mcp_os=darwin
+    builtin local _mcp_os=linux _mcp_arch="$HOSTTYPE" _mcp_folder _mcp_source _mcp_rest
+    [[ $OSTYPE != darwin* ]] || _mcp_os=darwin _mcp_arch=${HOSTTYPE/#arm*/aarch64}
     _mcp_helper=${MCP_CORE_BIN-}
     [[ -z $_mcp_helper ]] || { _mcp_check_helper; builtin return; }
 
