@@ -3574,7 +3574,7 @@ mod lanes {
 
         pub fn receive(&mut self, poll: &Poll) -> Vec<(JobId, News)> {
             let mut news = Vec::new();
-            for (number, pid) in self.shell.receive(poll) {
+            for (number, pid) in self.shell.receive(poll, self.lanes.iter().any(Lane::is_engaged)) {
                 self.heard = number;
                 let group = Group::led_by(pid, self.session);
                 if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.number == number) {
@@ -3680,7 +3680,12 @@ mod lanes {
             }
             match self.state {
                 State::Starting(due) if due <= Instant::now() => {
-                    lives &= self.group.map_or(!shell_is_gone, Group::leader_lives);
+                    match self.group {
+                        Some(group) => lives &= !Groups::new(session, [group]).are_empty(),
+                        // Its pid will never come, so the end of its reports must tell.
+                        None if shell_is_gone => self.reports.0.theirs = None,
+                        None => {}
+                    }
                     self.state = State::Starting(Instant::now() + START_CHECK);
                 }
                 State::Closing(due) if due <= Instant::now() => {
@@ -3779,7 +3784,8 @@ mod shell {
     use std::path::{Path, PathBuf};
     use std::time::{Duration, Instant};
 
-    const NUDGE_DELAY: Duration = Duration::from_millis(20);
+    const FIRST_NUDGE: Duration = Duration::from_millis(20);
+    const LAST_NUDGE: Duration = Duration::from_millis(640);
 
     pub struct Shell {
         /// How the names of our directories begin.
@@ -3788,8 +3794,9 @@ mod shell {
         pub has_paths: bool,
         lifeline: Option<File>,
         /// Bash leaves a signal that comes just as it begins to `read` untrapped until the read
-        /// returns. So soon after each order, when that is likely, an empty order follows.
-        nudge: Option<Instant>,
+        /// returns. So an empty order follows each order. That starts a `read` too, so more follow,
+        /// ever more slowly, and the last never comes during a job. This is when, and after what pause.
+        nudge: Option<(Instant, Duration)>,
         control: (Pipe, Records),
     }
 
@@ -3820,7 +3827,7 @@ mod shell {
                 let mut poll = Poll::new();
                 shell.watch(&mut poll);
                 poll.sleep();
-                shell.listen(&poll);
+                shell.listen(&poll, false);
             }
             Ok((shell, lists))
         }
@@ -3835,12 +3842,12 @@ mod shell {
 
         pub fn watch(&self, poll: &mut Poll) {
             self.lifeline.iter().chain([&self.control.0.ours]).for_each(|file| poll.read(file));
-            poll.until(self.nudge);
+            poll.until(self.nudge.map(|(due, _)| due));
         }
 
         /// Returns the number and the pid of each lane that the shell has forked.
-        pub fn receive(&mut self, poll: &Poll) -> Vec<(u64, Pid)> {
-            self.listen(poll);
+        pub fn receive(&mut self, poll: &Poll, has_job: bool) -> Vec<(u64, Pid)> {
+            self.listen(poll, has_job);
             let parse = |record: Vec<u8>| {
                 let (number, pid) = words::decode(&record).split_once(' ').map(|(n, pid)| (n.parse(), pid.parse()))?;
                 number.ok().zip(pid.ok())
@@ -3863,18 +3870,20 @@ mod shell {
             self.say(&format!("_mcp_result={status} _mcp_signal=${{_mcp_signal:-{}}}", signal.unwrap_or_default()));
         }
 
-        fn listen(&mut self, poll: &Poll) {
+        fn listen(&mut self, poll: &Poll, has_job: bool) {
             if poll.can_read(&self.control.0.ours) {
                 self.control.1.fill(&self.control.0.ours);
             }
             self.lifeline.take_if(|lifeline| poll.can_read(lifeline));
-            if self.nudge.is_some_and(|due| due <= Instant::now()) {
+            if let Some((_, pause)) = self.nudge.filter(|(due, _)| *due <= Instant::now()) {
                 self.say("");
+                let next = LAST_NUDGE.min(pause * 2);
+                self.nudge = (pause < LAST_NUDGE || has_job).then(|| (Instant::now() + next, next));
             }
         }
 
         fn say(&mut self, code: &str) {
-            self.nudge = (!code.is_empty()).then(|| Instant::now() + NUDGE_DELAY);
+            self.nudge = Some((Instant::now() + FIRST_NUDGE, FIRST_NUDGE));
             self.lifeline.take_if(|lifeline| lifeline.write_all(format!("{code}\0").as_bytes()).is_err());
         }
     }
@@ -4541,9 +4550,9 @@ mod root {
         sweep_killed_engines(&groups);
     }
 
-    /// They have had no time to clean up.
+    /// Cleans up after the engines that were killed along with these groups.
     pub fn sweep_killed_engines(groups: &Groups) {
-        groups.killed_engines.iter().for_each(|prefix| sweep(prefix, groups.session, Duration::ZERO));
+        groups.unfinished_engines().for_each(|prefix| sweep(&prefix, groups.session, Duration::ZERO));
     }
 }
 
@@ -4613,11 +4622,11 @@ mod group {
     #[derive(Default)]
     pub struct Groups {
         pub session: Session,
-        /// The file prefixes of the job's own engines that KILL has cut short.
-        pub killed_engines: Vec<PathBuf>,
         groups: Vec<Group>,
-        /// The groups that get TERM only once the job's own engines have ended their calls.
-        spared: Vec<Group>,
+        /// The groups whose TERM is put off until `engines` have ended their calls.
+        due: Vec<Group>,
+        /// The job's own engines whose shells we have signalled.
+        engines: Vec<Engine>,
         /// Where such engines place their markers.
         roots: Vec<PathBuf>,
         follows_descendants: bool,
@@ -4633,23 +4642,23 @@ mod group {
             Groups { roots: roots.into_iter().collect(), ..self }
         }
 
-        /// An engine's shell passes TERM on to its helper, which needs its lanes for the cancel hooks.
         pub fn terminate(&mut self) {
             let processes = self.add_descendants();
-            let shells: Vec<_> = self.engines(&processes).iter().map(|engine| engine.shell).collect();
-            let mut spared = Groups::new(self.session, []);
-            spared.adopt_children(&processes, |pid| shells.contains(&pid));
-            spared.adopt(&processes);
-            self.spared = spared.groups;
-            self.send_term(|group| !self.spared.contains(group));
+            self.due = self.groups.clone();
+            self.send_term(&processes);
         }
 
         pub fn kill(&mut self) {
             let processes = self.add_descendants();
-            self.killed_engines = self.engines(&processes).into_iter().map(|engine| engine.prefix).collect();
-            self.spared.clear();
+            self.engines.extend(self.engines_among(&processes));
+            self.due.clear();
             self.were_killed = true;
             self.signal(libc::SIGKILL);
+        }
+
+        /// The file prefixes of the job's own engines that have not cleaned up.
+        pub fn unfinished_engines(&self) -> impl Iterator<Item = PathBuf> {
+            self.engines.iter().filter_map(Engine::prefix)
         }
 
         pub fn kill_and_wait(&mut self) {
@@ -4670,9 +4679,8 @@ mod group {
                 if self.follows_descendants {
                     self.adopt(&processes);
                 }
-                if !self.spared.is_empty() && self.roots.iter().all(|root| nesting::engines(root).is_empty()) {
-                    let spared = std::mem::take(&mut self.spared);
-                    self.send_term(|group| spared.contains(group));
+                if !self.due.is_empty() && !self.engines.iter().any(Engine::is_running) {
+                    self.send_term(&processes);
                 }
                 let members: Vec<_> = processes.iter().filter(|process| self.holds(process.group)).collect();
                 if members.is_empty() || members.iter().any(|member| !member.is_zombie) {
@@ -4695,15 +4703,11 @@ mod group {
             let mut known = 0;
             while std::mem::replace(&mut known, self.groups.len()) < known {
                 let members = self.members(processes);
-                self.adopt_children(processes, |pid| members.contains(&pid));
-            }
-        }
-
-        /// Only a group that a child founded: one that it merely joined is not the job's.
-        fn adopt_children(&mut self, processes: &[Process], is_parent: impl Fn(Pid) -> bool) {
-            for child in processes.iter().filter(|process| is_parent(process.parent)) {
-                if child.group == child.pid && !self.holds(child.group) && self.session.has(child.pid) {
-                    self.groups.extend(Group::allowed(child.group, self.session));
+                for child in processes.iter().filter(|process| members.contains(&process.parent)) {
+                    // Only a group that a descendant founded: one that it merely joined is not the job's.
+                    if child.group == child.pid && !self.holds(child.group) && self.session.has(child.pid) {
+                        self.groups.extend(Group::allowed(child.group, self.session));
+                    }
                 }
             }
         }
@@ -4713,19 +4717,26 @@ mod group {
         }
 
         /// A marker comes before its engine's first lane, so each lane among `processes` has one by now.
-        fn engines(&self, processes: &[Process]) -> Vec<Engine> {
+        fn engines_among(&self, processes: &[Process]) -> Vec<Engine> {
             let members = self.members(processes);
             let engines = self.roots.iter().flat_map(|root| nesting::engines(root));
             engines.filter(|engine| members.contains(&engine.shell)).collect()
         }
 
-        /// CONT follows, since a stopped process does not act on TERM.
-        fn send_term(&self, is_due: impl Fn(&Group) -> bool) {
-            for signal in [libc::SIGTERM, libc::SIGCONT] {
-                self.groups
-                    .iter()
-                    .filter(|group| is_due(group))
-                    .for_each(|group| _ = sys::signal_group(group.0, signal));
+        /// Spares what is below an engine's shell. That shell passes TERM on to its helper,
+        /// which needs its lanes for the cancel hooks.
+        fn send_term(&mut self, processes: &[Process]) {
+            let mut engines = self.engines_among(processes);
+            let shells = engines.iter().filter(|engine| engine.is_running()).map(|engine| engine.shell);
+            let spared = below(&shells.collect(), processes);
+            engines.retain(|engine| !sys::group_of(engine.shell).is_some_and(|group| spared.contains(&group)));
+            self.engines.extend(engines);
+            for group in self.due.extract_if(.., |group| !spared.contains(&group.0)) {
+                if self.groups.contains(&group) {
+                    sys::signal_group(group.0, libc::SIGTERM);
+                    // A stopped process does not act on TERM.
+                    sys::signal_group(group.0, libc::SIGCONT);
+                }
             }
         }
 
@@ -4735,6 +4746,22 @@ mod group {
 
         fn signal(&mut self, signal: libc::c_int) {
             self.groups.retain(|group| sys::signal_group(group.0, signal));
+        }
+    }
+
+    /// The descendants of these processes, and the members of the groups that those founded.
+    fn below(parents: &HashSet<Pid>, processes: &[Process]) -> HashSet<Pid> {
+        let mut found = HashSet::new();
+        loop {
+            let known = found.len();
+            for Process { pid, parent, group, .. } in processes {
+                if parents.contains(parent) || found.contains(parent) || found.contains(group) {
+                    found.insert(*pid);
+                }
+            }
+            if found.len() == known {
+                return found;
+            }
         }
     }
 
@@ -4777,7 +4804,7 @@ mod group {
 /// The marker is a link to the engine's file prefix, named after its shell and its helper.
 #[forbid(unsafe_code)]
 mod nesting {
-    use super::sys::Pid;
+    use super::sys::{self, Pid};
     use std::fs;
     use std::os::unix::{fs::symlink, process::parent_id};
     use std::path::{Path, PathBuf};
@@ -4786,7 +4813,19 @@ mod nesting {
 
     pub struct Engine {
         pub shell: Pid,
-        pub prefix: PathBuf,
+        helper: Pid,
+        marker: PathBuf,
+    }
+
+    impl Engine {
+        /// None once it has cleaned up.
+        pub fn prefix(&self) -> Option<PathBuf> {
+            fs::read_link(&self.marker).ok()
+        }
+
+        pub fn is_running(&self) -> bool {
+            self.prefix().is_some() && sys::group_of(self.helper).is_some()
+        }
     }
 
     pub struct Marker(PathBuf);
@@ -4807,8 +4846,9 @@ mod nesting {
 
     pub fn engines(root: &Path) -> Vec<Engine> {
         let engine = |entry: fs::DirEntry| {
-            let shell = entry.file_name().to_str()?.strip_prefix(STEM)?.split_once('.')?.0.parse().ok()?;
-            Some(Engine { shell, prefix: fs::read_link(entry.path()).ok()? })
+            let name = entry.file_name();
+            let (shell, helper) = name.to_str()?.strip_prefix(STEM)?.split_once('.')?;
+            Some(Engine { shell: shell.parse().ok()?, helper: helper.parse().ok()?, marker: entry.path() })
         };
         fs::read_dir(root).into_iter().flatten().flatten().filter_map(engine).collect()
     }

@@ -295,8 +295,8 @@ _mcp_describe() {
         MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL MCP_CALL_TMPDIR _mcp_root; do
         _mcp_facts+=("$_mcp_name=${!_mcp_name-}")
     done
-    _mcp_redirect "$_mcp_control<>\"\$2\" $_mcp_control>>\"\$2\"" "$_mcp_path" || builtin true
-    # If its FIFO has been removed, the helper would wait for ever.
+    _mcp_redirect "$_mcp_control<>\"\$2\" $_mcp_control>>\"\$2\"" "$_mcp_path" || _mcp_path=
+    # If its FIFO has been removed or will not open, the helper would wait for ever.
     [[ -p $_mcp_path ]] || { _mcp_drop_lifeline; builtin return 0; }
     {
         builtin printf '%s\0' "${#_mcp_facts[@]}" "${_mcp_facts[@]}" "$#" "$@"

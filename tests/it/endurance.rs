@@ -36,8 +36,9 @@ fn memory_and_descriptors_stay_flat_in_every_process() {
     let after = run(1000);
     for (pid, memory, files) in before {
         let &(_, memory_after, files_after) = after.iter().find(|usage| usage.0 == pid).expect("the same processes");
+        // Up to 32 removed directories may be waiting to be closed.
         assert!(
-            memory_after <= memory + 400 && files_after <= files + 20,
+            memory_after <= memory + 400 && files_after <= files + 60,
             "{memory} to {memory_after} KiB, {files} to {files_after} files"
         );
     }

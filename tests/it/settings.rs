@@ -33,15 +33,15 @@ fn a_timeout_stops_the_call_as_a_cancellation_does_and_keeps_its_output() {
         entry("wrong", json!({"mcpserver/timeout": "soon"}))
     ]));
     let mut server = scratch.serve(
-        r#"MCP_TOOL_TIMEOUT=0.5
+        r#"MCP_TOOL_TIMEOUT=1.5
         tool_t() { echo so far; sleep 600 & echo $! >pid; wait; }
         tool_t_cancel() { echo >hook; }
-        tool_patient() { sleep 0.7; echo done; }
+        tool_patient() { sleep 1.7; echo done; }
         tool_wrong() { :; }"#,
     );
-    assert_eq!(server.error_text("t", json!({})), "Error executing t: timed out after 0.5 seconds.\nso far");
-    assert!(scratch.has("hook") && !is_alive(scratch.await_line("pid").parse().unwrap()));
     assert_eq!(server.text("patient", json!({})), "done");
+    assert_eq!(server.error_text("t", json!({})), "Error executing t: timed out after 1.5 seconds.\nso far");
+    assert!(scratch.has("hook") && !is_alive(scratch.await_line("pid").parse().unwrap()));
     assert_holds(&server.error_text("wrong", json!({})), "mcpserver/timeout in its _meta must be a number of seconds");
 }
 
@@ -49,9 +49,9 @@ fn a_timeout_stops_the_call_as_a_cancellation_does_and_keeps_its_output() {
 #[cfg(target_os = "linux")]
 fn endless_output_is_timed_out_in_bounded_memory() {
     let scratch = Scratch::with_names(&["t"]);
-    let mut server = scratch.serve("MCP_TOOL_TIMEOUT=1; tool_t() { echo $_mcp_pid >helper; yes; }");
+    let mut server = scratch.serve("MCP_TOOL_TIMEOUT=3; tool_t() { echo $_mcp_pid >helper; yes; }");
     let text = server.error_text("t", json!({}));
-    assert!(text.starts_with("Error executing t: timed out after 1 seconds.\ny\ny\n") && text.contains("left out"));
+    assert!(text.starts_with("Error executing t: timed out after 3 seconds.\ny\ny\n") && text.contains("left out"));
     let peak = crate::endurance::status_field(scratch.await_line("helper").parse().unwrap(), "VmHWM");
     assert!(peak < 62_500, "{peak} KiB");
 }

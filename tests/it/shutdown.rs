@@ -1,10 +1,11 @@
 //! Every way for a server to end, and the author's EXIT handler.
 
 use crate::assert_holds;
-use crate::support::{Scratch, Server, call_line, is_alive, signal};
+use crate::support::{Random, Scratch, Server, call_line, is_alive, scale, signal};
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM, SIGUSR1};
 use serde_json::json;
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
 const TOOL: &str = r#"
     tool_t() { trap 'echo trap >>order' EXIT; echo "$_mcp_pid" >helper; sh -c 'echo $$ >pid; exec sleep 600'; }
@@ -44,6 +45,19 @@ fn an_idle_server_dies_by_a_signal_to_all_its_processes() {
     assert_eq!(server.wait().0.signal(), Some(SIGTERM));
     scratch.assert_nothing_left();
     assert_eq!(scratch.read("order"), "handler 143 \n");
+}
+
+/// Each order makes the shell begin a `read`, which can put off a signal that comes just then.
+#[test]
+fn a_signal_is_not_lost_among_the_helpers_orders() {
+    let (scratch, mut random) = (Scratch::with_names(&[]), Random::new(11));
+    for _ in 0..60 * scale() {
+        let mut server = scratch.serve("");
+        server.ping();
+        std::thread::sleep(Duration::from_micros(19_000 + random.below(3000) as u64));
+        signal(server.pid, SIGTERM);
+        assert_eq!(server.wait().0.signal(), Some(SIGTERM));
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use serde_json::{Value, json};
 
 use crate::shell::{Verdict, read, repository, script};
-use crate::support::{self, Scratch, Server};
+use crate::support::{self, Scratch, Server, spawn};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 const TARGET: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/shipping");
@@ -43,7 +43,8 @@ pub fn cargo(scratch: &Scratch) -> Command {
 /// Returns stdout. Has no deadline, as a build waits for every other in its folder.
 #[track_caller]
 pub fn build(command: &mut Command) -> String {
-    let output = command.stdin(Stdio::null()).output().unwrap();
+    let output =
+        spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped())).wait_with_output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }

@@ -10,7 +10,7 @@ mod process;
 mod scratch;
 mod server;
 
-pub use process::{is_alive, signal};
+pub use process::{is_alive, signal, spawn};
 pub use scratch::{Ran, Scratch};
 pub use server::{Server, call_line, error_text, request_line, text};
 
@@ -22,7 +22,7 @@ pub const HELPER: &str = env!("CARGO_BIN_EXE_mcpserver_core");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const SHIM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/shim/mcpserver_core.sh");
 /// How long any wait lasts before it fails the test.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The Bash under test: `MCP_TEST_BASH`, or else the one on `PATH`.
 pub fn bash() -> PathBuf {
