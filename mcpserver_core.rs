@@ -2966,7 +2966,7 @@ mod runner {
             self.drained.retain(|pipe| {
                 !poll.can_read(&pipe.ours) || sys::read_some(&pipe.ours, &mut Vec::new(), 1 << 16).ok() != Some(0)
             });
-            for (id, news) in self.lanes.receive(poll) {
+            for (id, news) in self.lanes.receive(poll, !self.jobs.is_empty()) {
                 match (news, self.jobs.iter_mut().find(|job| job.id == id)) {
                     (News::Progress(report), _) => self.events.push(Event::Progress(id, report)),
                     (news, Some(job)) => job.hear(news),
@@ -3572,9 +3572,9 @@ mod lanes {
             }
         }
 
-        pub fn receive(&mut self, poll: &Poll) -> Vec<(JobId, News)> {
+        pub fn receive(&mut self, poll: &Poll, has_job: bool) -> Vec<(JobId, News)> {
             let mut news = Vec::new();
-            for (number, pid) in self.shell.receive(poll, self.lanes.iter().any(Lane::is_engaged)) {
+            for (number, pid) in self.shell.receive(poll, has_job) {
                 self.heard = number;
                 let group = Group::led_by(pid, self.session);
                 if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.number == number) {
@@ -4167,7 +4167,7 @@ mod arguments {
     pub fn after_probes(targets: &[Target], assignments: String) -> String {
         let probe = |Target { name, .. }: &Target| {
             let refusal = format!("_mcp_status=1 _mcp_error='mcp_args: {name} is an integer or a reference'");
-            format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>/dev/null;then {refusal}\n")
+            format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
         };
         let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();
         probes.strip_prefix("el").map(|probes| format!("{probes}else {assignments};fi")).unwrap_or(assignments)
@@ -4569,6 +4569,8 @@ mod group {
 
     /// What a hook, and then TERM, each get before KILL.
     pub const GRACE: Duration = Duration::from_secs(2);
+    /// How much of that grace a job's own engines get before all that is below them has TERM too.
+    const ENGINE_GRACE: Duration = Duration::from_millis(1500);
     /// KILL cannot be refused, but a process stuck in the kernel may still outlast it.
     pub const KILL_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -4625,6 +4627,7 @@ mod group {
         groups: Vec<Group>,
         /// The groups whose TERM is put off until `engines` have ended their calls.
         due: Vec<Group>,
+        terminated_at: Option<Instant>,
         /// The job's own engines whose shells we have signalled.
         engines: Vec<Engine>,
         /// Where such engines place their markers.
@@ -4644,7 +4647,7 @@ mod group {
 
         pub fn terminate(&mut self) {
             let processes = self.add_descendants();
-            self.due = self.groups.clone();
+            (self.due, self.terminated_at) = (self.groups.clone(), Some(Instant::now()));
             self.send_term(&processes);
         }
 
@@ -4679,7 +4682,9 @@ mod group {
                 if self.follows_descendants {
                     self.adopt(&processes);
                 }
-                if !self.due.is_empty() && !self.engines.iter().any(Engine::is_running) {
+                if self.terminated_at.is_some_and(|at| at.elapsed() > ENGINE_GRACE) {
+                    self.send_term_except(&HashSet::new());
+                } else if !self.due.is_empty() && !self.engines.iter().any(Engine::is_running) {
                     self.send_term(&processes);
                 }
                 let members: Vec<_> = processes.iter().filter(|process| self.holds(process.group)).collect();
@@ -4731,6 +4736,10 @@ mod group {
             let spared = below(&shells.collect(), processes);
             engines.retain(|engine| !sys::group_of(engine.shell).is_some_and(|group| spared.contains(&group)));
             self.engines.extend(engines);
+            self.send_term_except(&spared);
+        }
+
+        fn send_term_except(&mut self, spared: &HashSet<Pid>) {
             for group in self.due.extract_if(.., |group| !spared.contains(&group.0)) {
                 if self.groups.contains(&group) {
                     sys::signal_group(group.0, libc::SIGTERM);

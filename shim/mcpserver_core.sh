@@ -146,9 +146,10 @@ _mcp_tell() {
     fi
 }
 
-# macOS keeps the text of a failed write, and adds it to the next, wherever that goes.
-# For the same reason, we silence stderr with /dev/null and never by closing it.
-_mcp_drop_unwritten() { builtin printf '\n' >/dev/null; }
+# macOS keeps the text of a failed write, and adds it to the next, wherever that goes. That
+# includes what `2>&-` silences, which we use where a redirection must not fail, as under `set -r`.
+# The second printf is for its usage message.
+_mcp_drop_unwritten() { { builtin printf '\n'; builtin printf; } >/dev/null 2>&1 || builtin true; }
 
 # _configure_extra_log_file [PATH]
 _configure_extra_log_file() {
@@ -214,7 +215,7 @@ _mcp_question() {
     if [[ $1 == mcp_args && $# -gt 3 ]]; then
         builtin shift 3
         # One by one, since Bash 3.2 joins "${@%%...}" into one word under some values of IFS.
-        for _mcp_code; do builtin declare -p -- "${_mcp_code%%[:=]*}" || builtin true; done 2>/dev/null
+        for _mcp_code; do builtin declare -p -- "${_mcp_code%%[:=]*}" || _mcp_drop_unwritten; done 2>&-
     fi
     builtin printf '\0'
 }
@@ -457,9 +458,10 @@ _mcp_lane() {
             # If nothing can follow, this lets the helper answer before we have exited.
             {
                 _mcp_code=$?
-                [[ $! != "$_mcp_last_job" ]] || builtin printf 'returned %s\0' "$_mcp_code"
-                [[ $- != *x* ]] || builtin set +x
-            } 1>&"$_mcp_notices" 2>/dev/null
+                [[ $! != "$_mcp_last_job" ]] || builtin printf 'returned %s\0' "$_mcp_code" >&"$_mcp_notices" ||
+                    _mcp_drop_unwritten
+                [[ $- != *x* ]] || _mcp_end_trace
+            } 2>&-
             builtin exit "$_mcp_code"
         ) <&0 >&2 &
         builtin printf '%s\0' "ready $!"
@@ -511,12 +513,19 @@ _mcp_run_hook() {
     mcp_before_tool_call "$_mcp_tool" "${_mcp_arguments-$(<"$_mcp_root/arguments")}" >>"$_mcp_hook_output" 2>&1
     {
         _mcp_code=$?
-        builtin set +ex
+        [[ $- != *x* ]] || _mcp_end_trace
+        builtin set +e
         builtin trap - ERR
-        [[ -n ${BASHOPTS-} && $SHELLOPTS:$BASHOPTS == "$_mcp_state" ]] || builtin eval "$_mcp_restore"
-    } 2>/dev/null
+        [[ -n ${BASHOPTS-} && $SHELLOPTS:$BASHOPTS == "$_mcp_state" ]] ||
+            { builtin eval "$_mcp_restore"; _mcp_drop_unwritten; }
+    } 2>&-
     builtin printf '%s\0' "hook $_mcp_code" >&"$_mcp_notices"
     ((_mcp_code == 0)) || builtin exit "$_mcp_code"
+}
+
+_mcp_end_trace() {
+    builtin set +x
+    _mcp_drop_unwritten
 }
 
 # ---- Descriptors ----
@@ -529,7 +538,7 @@ _mcp_find_descriptors() {
     for ((_mcp_fd = ${2-41}; ${#_mcp_fds[@]} < $1; _mcp_fd++)); do
         [[ -e /dev/fd/$_mcp_fd ]] || _mcp_fds+=("$_mcp_fd")
     done
-    ! builtin eval "builtin true $((_mcp_fd - 1))</dev/null" 2>/dev/null || builtin return 0
+    builtin eval "! builtin true $((_mcp_fd - 1))</dev/null || builtin return 0" 2>/dev/null
     _mcp_tell "mcpserver_core: cannot open descriptor $((_mcp_fd - 1)); raise the limit on open files, ulimit -n"
     builtin return 1
 }

@@ -168,4 +168,39 @@ fn too_low_a_limit_on_open_files_is_named() {
             assert_holds(&ran.stdout, r#""text":"ran""#);
         }
     }
+    // As a host would set it: before the `source` line, and with a pipe to guard.
+    scratch.script("run_mcp_server");
+    let host = r#"ulimit -n 30; "$BASH" server.sh | cat"#;
+    let ran = scratch.run(scratch.command(crate::support::bash()).args(["-c", host]), "");
+    assert_holds(&ran.stderr, "cannot open descriptor 41; raise the limit on open files");
+}
+
+#[test]
+fn a_tool_that_restricts_its_shell_keeps_its_status_and_gets_no_text_of_ours() {
+    let closing = r#"for ((fd = 3; fd < 64; fd++)); do eval "exec $fd>&-"; done"#;
+    for restriction in ["set -r", "set -er", "ulimit -n 20", closing, &format!("set -e; {closing}")] {
+        let scratch = Scratch::with_names(&["t"]);
+        let mut server = scratch
+            .serve(&format!(r#"tool_t() {{ mcp_args "$1" status; {restriction}; echo ran; return "$status"; }}"#));
+        for _ in 0..3 {
+            assert_eq!(server.text("t", json!({"status": 0})), "ran", "{restriction}");
+            assert_eq!(server.error_text("t", json!({"status": 3})), "Error executing t: ran", "{restriction}");
+        }
+    }
+}
+
+#[test]
+fn a_restricted_shell_gets_past_neither_the_hook_nor_the_checks_of_mcp_args() {
+    let scratch = Scratch::with_names(&["t", "refused"]);
+    let mut server = scratch.serve(
+        r#"mcp_before_tool_call() { set -r; [[ $1 == t ]]; }
+        tool_t() { local -i n=0; mcp_args "$1" undeclared; mcp_args "$1" n || echo "$undeclared"; }
+        tool_refused() { echo ran; }"#,
+    );
+    for _ in 0..3 {
+        // On macOS, messages of Bash's may follow: see docs/platforms.md.
+        let text = server.text("t", json!({"undeclared": "fine", "n": "1+1"}));
+        assert_holds(&text, "mcp_args: n is an integer; use a plain variable\nfine");
+        assert_holds(&server.error_text("refused", json!({})), "Error executing refused: ");
+    }
 }

@@ -167,6 +167,20 @@ fn an_inner_engine_holds_back_no_term_for_longer_than_its_calls_last() {
 }
 
 #[test]
+fn a_wedged_inner_hook_leaves_the_other_processes_their_term() {
+    let (scratch, mut server, pid) = start(
+        r#"tool_t() {
+            set -m; sh -c 'trap "echo >cleaned" TERM; echo $$ >pid; sleep 600 & wait' & set +m
+            run_mcp_cli call inner
+        }
+        tool_inner() { echo >started; sleep 600; }; tool_inner_cancel() { sleep 600; }"#,
+    );
+    scratch.await_line("started");
+    cancel(&scratch, &mut server, pid);
+    assert!(scratch.has("cleaned"));
+}
+
+#[test]
 fn an_engine_in_the_background_of_another_runs_its_cancel_hook_too() {
     let scratch = Scratch::with_names(&["t", "inner"]);
     let tools = r#"tool_inner() { echo >"started-$NAME"; sleep 600; }; tool_inner_cancel() { echo "$NAME" >>hooks; }"#;

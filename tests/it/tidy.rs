@@ -52,11 +52,3 @@ fn only_sys_is_unsafe_and_each_module_uses_only_those_below_it() {
         above.push(name);
     }
 }
-
-/// On macOS, a message to a closed stderr comes out later, in a tool's result.
-#[test]
-fn nothing_is_silenced_by_closing_stderr() {
-    for name in ["mcpserver_core.rs", "shim/mcpserver_core.sh"] {
-        assert_eq!(read(name).lines().find(|line| line.contains("2>&-")), None, "{name}");
-    }
-}
