@@ -18,7 +18,10 @@ tool_shout() {
 }
 
 tool_doze() {
-    sleep "$(jq -r .seconds <<<"$1")" &
+    # Before the pid is told: an older Bash that is cancelled amid a here-string leaves its file.
+    local seconds
+    seconds=$(jq -r .seconds <<<"$1")
+    sleep "$seconds" &
     echo "$!" >sleep.pid
     wait
 }
