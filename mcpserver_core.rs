@@ -3205,9 +3205,9 @@ mod job {
             }
             let open = |fd: i32| self.streams[fd as usize - 1].as_ref().map(|(pipe, _)| pipe.redirection(fd));
             let streams = format!("</dev/null {} {}", open(1).unwrap_or_default(), open(2).unwrap_or("2>&1".into()));
-            let arguments = root.arguments(&task.arguments)?;
+            let arguments = root.arguments(&mem::take(&mut task.arguments))?;
             if arguments.is_none() {
-                (task.arguments, task.foreseeable) = Default::default();
+                task.foreseeable = None;
             }
             let is_plain = arguments.is_some() && !task.has_before_hook && !setup.exports_or_traces;
             let run = |command: &str| match &arguments {

@@ -171,7 +171,7 @@ fn too_low_a_limit_on_open_files_is_named() {
     // As a host would set it: before the `source` line, and with a pipe to guard.
     scratch.script("run_mcp_server");
     let host = r#"ulimit -n 30; "$BASH" server.sh | cat"#;
-    let ran = scratch.run(scratch.command(crate::support::bash()).args(["-c", host]), "");
+    let ran = scratch.run(scratch.command(bash()).args(["-c", host]), "");
     assert_holds(&ran.stderr, "cannot open descriptor 41; raise the limit on open files");
 }
 

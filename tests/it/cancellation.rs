@@ -94,10 +94,13 @@ fn cancelling_reaches_every_process_of_the_call_without_needing_kill() {
     }
 }
 
-/// Writes `inner.sh`, and returns the ways in which a tool can call the tool `inner` that it defines.
-fn inner_calls(scratch: &Scratch, tools: &str) -> [String; 4] {
-    let script = format!("source '{SHIM}'\n{tools}\n[[ $# == 0 ]] || run_mcp_cli \"$@\"");
-    scratch.write("inner.sh", script);
+/// `inner.sh` defines these tools when it is sourced, and is their command line when it is run.
+fn write_inner_script(scratch: &Scratch, tools: &str) {
+    scratch.write("inner.sh", format!("source '{SHIM}'\n{tools}\n[[ $# == 0 ]] || run_mcp_cli \"$@\""));
+}
+
+/// The ways in which a tool can call the tool `inner` of `inner.sh`.
+fn inner_calls() -> [String; 4] {
     [
         r#"source ./inner.sh; tool_t() { handle_tools_call 1 '{"name":"inner"}'; }"#,
         r#"source ./inner.sh; tool_t() { run_mcp_cli call inner; }"#,
@@ -115,7 +118,8 @@ fn an_inner_call_ends_in_its_own_order_before_the_outer_one() {
             r#"tool_inner() {{ {deafness} {SLEEPER}; }}
             tool_inner_cancel() {{ kill -0 "$(<pid)" && echo hook >hook; }}"#
         );
-        for outer in inner_calls(&scratch, &tools).iter().take(count) {
+        write_inner_script(&scratch, &tools);
+        for outer in inner_calls().iter().take(count) {
             ["pid", "hook"].iter().for_each(|name| _ = scratch.write(name, ""));
             let mut server = scratch.serve(outer);
             server.send(call_line(0, "t", json!({})));
@@ -130,7 +134,8 @@ fn an_inner_call_ends_in_its_own_order_before_the_outer_one() {
 fn an_inner_cancel_hook_runs_however_soon_the_end_comes() {
     let scratch = Scratch::with_names(&["t", "inner"]);
     let tools = r#"tool_inner() { kill -TERM "$SERVER"; sleep 600; }; tool_inner_cancel() { echo hook >hook; }"#;
-    for outer in inner_calls(&scratch, tools).iter().cycle().take(40 * scale()) {
+    write_inner_script(&scratch, tools);
+    for outer in inner_calls().iter().cycle().take(40 * scale()) {
         scratch.write("hook", "");
         let mut server = scratch.serve(&format!("export SERVER=$$; {outer}"));
         server.send(call_line(0, "t", json!({})));
@@ -150,12 +155,14 @@ fn an_inner_engine_holds_back_no_term_for_longer_than_its_calls_last() {
         format!("tool_inner() {{ kill -KILL $_mcp_pid; }}; run_mcp_cli call inner; {job}; echo >started; wait"),
     ];
     if find_program("setsid").is_some() {
-        bodies.push(format!(r#"{job}; setsid "$BASH" detached.sh call inner & await started; wait"#));
+        bodies.push(format!(r#"{job}; setsid "$BASH" inner.sh call inner & await started; wait"#));
+    } else {
+        skip("its detached engine needs setsid");
     }
     for body in bodies {
         let scratch = Scratch::with_names(&["t", "inner", "quick"]);
         let inner = format!("{AWAIT}\ntool_inner() {{ echo >started; await go; }}; tool_quick() {{ echo quick; }}");
-        scratch.write("detached.sh", format!("source '{SHIM}'\n{inner}\nrun_mcp_cli \"$@\""));
+        write_inner_script(&scratch, &inner);
         let mut server = scratch.serve(&format!("{inner}\ntool_t() {{ {body}; }}"));
         server.send(call_line(0, "t", json!({})));
         let pid = scratch.await_line("pid").parse().unwrap();
@@ -184,7 +191,7 @@ fn a_wedged_inner_hook_leaves_the_other_processes_their_term() {
 fn an_engine_in_the_background_of_another_runs_its_cancel_hook_too() {
     let scratch = Scratch::with_names(&["t", "inner"]);
     let tools = r#"tool_inner() { echo >"started-$NAME"; sleep 600; }; tool_inner_cancel() { echo "$NAME" >>hooks; }"#;
-    inner_calls(&scratch, tools);
+    write_inner_script(&scratch, tools);
     let mut server = scratch.serve(
         r#"source ./inner.sh
         tool_t() { set -m; NAME=back "$BASH" inner.sh call inner & set +m; NAME=front; run_mcp_cli call inner; }"#,
