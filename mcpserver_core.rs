@@ -1517,7 +1517,7 @@ mod call {
         }
         let arguments = arguments.unwrap_or_else(|| json!({}));
         check(catalog, name, &arguments).map_err(reject)?;
-        let task = task(tool, command, arguments, catalog.setup)
+        let task = task(tool, command, arguments, catalog)
             .map_err(|cause| Ok(failure(format!("Cannot run {name}: {cause}."))))?;
         Ok((tool.clone(), task))
     }
@@ -1565,7 +1565,8 @@ mod call {
         })
     }
 
-    fn task(tool: &Tool, command: String, arguments: Value, setup: &Setup) -> Result<Task, String> {
+    fn task(tool: &Tool, command: String, arguments: Value, catalog: &Catalog) -> Result<Task, String> {
+        let setup = catalog.setup;
         if let Some(cause) = tool.output().and_then(|schema| schema.errors.first()) {
             return Err(format!("its outputSchema cannot be enforced: {cause}"));
         }
@@ -1577,6 +1578,9 @@ mod call {
             ));
         }
         let cancel_hook = format!("tool_{}_cancel", tool.name);
+        // A listed tool may run only validated, and on its own arguments.
+        let has_cancel_hook =
+            setup.functions.contains(&cancel_hook) && catalog.named(&format!("{}_cancel", tool.name)).is_empty();
         let has_before_hook = setup.functions.contains(BEFORE_HOOK);
         let may_forecast = !has_before_hook && setup.is_serving() && setup.bash_version != arguments::NEEDS_PROBES;
         Ok(Task {
@@ -1586,7 +1590,7 @@ mod call {
             variables: declare::variables(&tool.parameters, &arguments, setup)?,
             foreseeable: tool.function(setup).filter(|_| may_forecast).map(|function| Call { function, arguments }),
             has_before_hook,
-            cancel_hook: setup.functions.contains(&cancel_hook).then_some(cancel_hook),
+            cancel_hook: has_cancel_hook.then_some(cancel_hook),
             splits_stderr: setup.logs_tool_stderr || tool.provider.is_some() || tool.output().is_some(),
             is_provider: tool.provider.is_some(),
             timeout: tool.limits(setup)?.timeout,
@@ -2425,17 +2429,15 @@ mod declare {
         compiled.errors.pop().map_or(Ok(compiled), |cause| Err(format!("its schema cannot be enforced: {cause}")))
     }
 
-    /// Bash code that makes each parameter a local variable of the call.
+    /// Bash code that makes each parameter a variable of the call.
     pub fn variables(parameters: &[Parameter], given: &Value, setup: &Setup) -> Result<String, String> {
         if parameters.is_empty() {
             return Ok(String::new());
         }
-        // A fresh local takes no attribute from a global of that name, except for being exported.
-        let names: Vec<_> = parameters.iter().map(|parameter| parameter.variable.as_str()).collect();
-        let mut code = format!("builtin local +x {}||builtin exit\n", names.join(" "));
-        if setup.locals_inherit {
-            code = format!("builtin shopt -u localvar_inherit\n{code}builtin shopt -s localvar_inherit\n");
-        }
+        // Globals, since Bash may drop locals before an EXIT trap. Each scope may hold one of that name.
+        let names = parameters.iter().map(|parameter| parameter.variable.as_str()).collect::<Vec<_>>().join(" ");
+        let references = if setup.bash_version >= (4, 3) { format!("builtin unset -n {names};") } else { "".into() };
+        let mut code = format!("{references}builtin unset -v {names}||builtin exit\n").repeat(setup.scopes);
         for Parameter { name, variable, kind, is_list, default } in parameters {
             let value = given.get(name).or(default.as_ref());
             let assign = if *is_list { arguments::list } else { arguments::scalar };
@@ -6920,7 +6922,7 @@ mod setup {
         pub operands: Vec<String>,
         pub script: String,
         pub bash_version: (u32, u32),
-        pub locals_inherit: bool,
+        pub scopes: usize,
         /// Whether `set -a` or `set -x` is on. The shim turns them on again only for the author's code.
         pub exports_or_traces: bool,
         /// Where a lane has its notices, questions, answers and ticket.
@@ -6977,7 +6979,7 @@ mod setup {
                 script: text("script").into(),
                 bash_version: bash::version(&text("bash")),
                 exports_or_traces: text("flags").contains(['a', 'x']),
-                locals_inherit: text("shopts").contains("localvar_inherit"),
+                scopes: text("scopes").parse().unwrap_or(1),
                 lane_descriptors: text("descriptors").split(' ').filter_map(|fd| fd.parse().ok()).collect(),
 
                 exit_trap,

@@ -290,7 +290,7 @@ _mcp_follow() {
 _mcp_describe() {
     builtin local _mcp_name
     builtin local -a _mcp_facts
-    _mcp_facts=("mode=$_mcp_mode" "script=$0" "bash=$BASH_VERSION" "flags=$_mcp_flags" "shopts=${BASHOPTS-}"
+    _mcp_facts=("mode=$_mcp_mode" "script=$0" "bash=$BASH_VERSION" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 2))"
         "descriptors=${_mcp_fds[4]} ${_mcp_fds[5]} ${_mcp_fds[6]} ${_mcp_fds[7]}")
     for _mcp_name in MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_LOG_FILE MCP_EXTRA_LOG_FILE \
         MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL MCP_CALL_TMPDIR _mcp_root; do

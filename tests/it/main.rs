@@ -26,6 +26,7 @@ mod settings;
 mod shutdown;
 mod streams;
 mod tidy;
+mod traps;
 mod validation;
 mod wire;
 
