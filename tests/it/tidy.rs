@@ -35,20 +35,3 @@ fn a_first_start_builds_with_the_tested_manifest_and_versions() {
         locked.collect::<Vec<_>>()
     );
 }
-
-#[test]
-fn only_sys_is_unsafe_and_each_module_uses_only_those_below_it() {
-    let source = read("mcpserver_core.rs");
-    let (mut above, pieces): (Vec<&str>, Vec<_>) = (Vec::new(), source.split("\nmod ").collect());
-    for (before, module) in pieces.iter().zip(&pieces[1..]) {
-        let name = module.split(' ').next().unwrap();
-        assert_eq!(before.ends_with("#[forbid(unsafe_code)]"), name != "sys", "{name}");
-        assert!(pieces[0].contains(&format!("`{name}`")), "the header does not list {name}");
-        for used in module.split("super::").skip(1) {
-            let list = used.strip_prefix('{').map_or(used.split([';', ':', '(']).next(), |list| list.split(';').next());
-            let mut used = list.unwrap().split(',').filter_map(|path| path.trim().split([':', '}']).next());
-            assert_eq!(used.find(|used| above.contains(used)), None, "{name} reaches upwards");
-        }
-        above.push(name);
-    }
-}

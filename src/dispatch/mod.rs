@@ -1,0 +1,4 @@
+//! The loop and the queue.
+
+pub mod engine;
+pub mod queue;

@@ -1,0 +1,164 @@
+//! A job's private directory, which lasts exactly as long as its processes may.
+//!
+//! Its name holds the engine's prefix and the job's process group, so that what
+//! a killed engine leaves behind can be found, and ended, from the prefix alone.
+
+use crate::exec::group;
+use crate::exec::group::{Group, Groups, Session};
+use crate::shell::bash;
+use crate::sys;
+use crate::util::{log, words};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
+
+/// Longer code goes by file: a job must fit in the smallest pipe, and Bash 3.2
+/// reads a pipe a byte at a time.
+const MAX_INLINE: usize = 1024;
+const STEM: &str = "mcp-call.";
+const PREFIX_DIGITS: usize = 10;
+
+pub struct Root {
+    pub path: PathBuf,
+    /// Keeps both directories' blocks allocated. See `hold_open`.
+    handle: Option<File>,
+}
+
+/// How the names of this engine's roots begin.
+pub fn new_prefix(tmpdir: &Path) -> PathBuf {
+    let tmpdir = std::path::absolute(tmpdir).unwrap_or(tmpdir.into());
+    tmpdir.join(format!("{STEM}{:0PREFIX_DIGITS$x}", sys::random() >> (64 - 4 * PREFIX_DIGITS)))
+}
+
+/// Tests of a tool may point `MCP_CALL_TMPDIR` anywhere.
+pub fn is_named_like_one(path: &Path) -> bool {
+    path.file_name().and_then(|name| name.to_str()).is_some_and(|name| name.starts_with(STEM))
+}
+
+impl Root {
+    /// With `tmp` inside it, for `MCP_CALL_TMPDIR`.
+    pub fn create(prefix: &Path, group: Group) -> io::Result<Root> {
+        let root = Root::bare(prefix, group.id())?;
+        DirBuilder::new().mode(0o700).create(root.path.join("tmp"))?;
+        Ok(root)
+    }
+
+    /// `group` is 0 for a directory that no process belongs to.
+    pub fn bare(prefix: &Path, group: sys::Pid) -> io::Result<Root> {
+        let mut path = prefix.as_os_str().to_owned();
+        path.push(format!("{:08x}{group:x}", sys::random() as u32));
+        DirBuilder::new().mode(0o700).create(&path)?;
+        Ok(Root { path: path.into(), handle: None })
+    }
+
+    /// A file system frees a removed directory's blocks when its last handle closes, and may
+    /// wait for the disk then. With a handle open, that wait can be left to another thread.
+    /// On Linux, one on the inner directory holds both.
+    pub fn hold_open(&mut self) {
+        let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
+        self.handle = File::options().read(true).custom_flags(flags).open(self.path.join("tmp")).ok();
+    }
+
+    /// The arguments as a Bash word. Long ones go in a file instead, for the worker to read.
+    pub fn arguments(&self, text: &str) -> io::Result<Option<String>> {
+        let word = (text.len() <= MAX_INLINE).then(|| bash::quote(text)).filter(|word| word.len() <= 2 * MAX_INLINE);
+        if word.is_none() {
+            write(&self.path, "arguments", text)?;
+        }
+        Ok(word)
+    }
+}
+
+/// Short Bash code that does what `code` does.
+pub fn short_code(root: &Path, name: &str, code: String) -> io::Result<String> {
+    match code.len() {
+        0..=MAX_INLINE => Ok(code),
+        _ => Ok(format!("builtin . {}\n", write(root, name, &code)?)),
+    }
+}
+
+/// Returns the file's path, quoted.
+fn write(root: &Path, name: &str, text: &str) -> io::Result<String> {
+    let path = root.join(name);
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?.write_all(text.as_bytes())?;
+    Ok(bash::quote_path(&path))
+}
+
+impl Drop for Root {
+    fn drop(&mut self) {
+        let path = &self.path;
+        let removed = fs::remove_dir(path.join("tmp"))
+            .and_then(|()| fs::remove_dir(path))
+            .or_else(|_| fs::remove_dir_all(path))
+            .or_else(|_| {
+                unlock(path);
+                fs::remove_dir_all(path)
+            });
+        if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
+            log::warn(format_args!("Cannot remove call directory {}: {}", path.display(), words::reason(&error)));
+        }
+        self.handle.take().into_iter().for_each(close_elsewhere);
+    }
+}
+
+/// If that thread is behind, or could not start, the handle is closed here after all.
+fn close_elsewhere(handle: File) {
+    static CLOSER: LazyLock<SyncSender<File>> = LazyLock::new(|| {
+        let (sender, receiver) = sync_channel(32);
+        sys::spawn_without_signals(move || {
+            for _first in &receiver {
+                // Several in a row cost much less than each alone.
+                std::thread::sleep(Duration::from_millis(1));
+                receiver.try_iter().for_each(drop);
+            }
+        });
+        sender
+    });
+    let _ = CLOSER.try_send(handle);
+}
+
+/// Gives back the permissions that a tool took from its directories. Follows no link.
+fn unlock(root: &Path) {
+    let mut pending = vec![root.to_owned()];
+    while let Some(path) = pending.pop() {
+        if fs::symlink_metadata(&path).is_ok_and(|file| file.is_dir())
+            && fs::set_permissions(&path, Permissions::from_mode(0o700)).is_ok()
+        {
+            pending.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+    }
+}
+
+/// Ends the jobs of an engine that cannot do so itself, and removes their roots.
+pub fn sweep(prefix: &Path, session: Session, grace: Duration) {
+    let stem = prefix.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let Some(folder) = prefix.parent().filter(|_| stem.starts_with(STEM) && stem.len() == STEM.len() + PREFIX_DIGITS)
+    else {
+        return;
+    };
+    let (mut roots, mut found) = (Vec::new(), Vec::new());
+    for entry in [folder, Path::new("/tmp")].into_iter().flat_map(fs::read_dir).flatten().flatten() {
+        if let Some(rest) = entry.file_name().to_str().and_then(|name| name.strip_prefix(stem))
+            && entry.metadata().is_ok_and(|file| file.is_dir() && file.uid() == sys::user())
+        {
+            let id = rest.get(8..).and_then(|digits| sys::Pid::from_str_radix(digits, 16).ok());
+            found.extend(id.and_then(|id| Group::within(id, session)));
+            roots.push(Root { path: entry.path(), handle: None });
+        }
+    }
+    let mut groups = Groups::new(session, found).working_in(roots.iter().map(|root| root.path.clone()));
+    groups.terminate();
+    if !group::wait_until(grace, || groups.are_empty()) {
+        groups.kill_and_wait();
+    }
+    sweep_killed_engines(&groups);
+}
+
+/// Cleans up after the engines that were killed along with these groups.
+pub fn sweep_killed_engines(groups: &Groups) {
+    groups.unfinished_engines().for_each(|prefix| sweep(&prefix, groups.session, Duration::ZERO));
+}

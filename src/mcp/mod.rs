@@ -1,0 +1,5 @@
+//! The Model Context Protocol.
+
+pub mod progress;
+pub mod protocol;
+pub mod server;

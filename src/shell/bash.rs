@@ -1,0 +1,62 @@
+//! Bash's own syntax. No outside text reaches its parser except through `quote`.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// One word that expands to exactly these bytes, none of which may be NUL.
+///
+/// The word is printable ASCII and newlines, so no locale can change how it parses.
+pub fn quote(text: impl AsRef<[u8]>) -> String {
+    let text = text.as_ref();
+    let is_plain = |byte: &u8| matches!(byte, b' '..=b'&' | b'('..=b'~' | b'\n');
+    let needs_escapes = !text.iter().all(is_plain);
+    let mut word = String::with_capacity(text.len() + 3);
+    word += if needs_escapes { "$'" } else { "'" };
+    for &byte in text {
+        if is_plain(&byte) && !(needs_escapes && byte == b'\\') {
+            word.push(byte.into());
+        } else {
+            word.push('\\');
+            word.extend([6, 3, 0].map(|shift| char::from(b'0' + (byte >> shift & 7))));
+        }
+    }
+    word + "'"
+}
+
+pub fn quote_path(path: &Path) -> String {
+    quote(path.as_os_str().as_bytes())
+}
+
+/// The major and minor numbers of `$BASH_VERSION`.
+pub fn version(text: &str) -> (u32, u32) {
+    let mut numbers = text.split('.').map(|number| number.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+pub fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// Each name in what `declare -p` printed, with its option letters.
+pub fn attributes(listing: &str) -> Vec<(&str, &str)> {
+    // A value may hold newlines, and so lines that look like declarations.
+    let (mut quote, mut is_escaped, mut previous) = (None, false, ' ');
+    let ends_declaration = |c: char| {
+        match (quote, c) {
+            _ if std::mem::take(&mut is_escaped) => {}
+            (None | Some('"' | '$'), '\\') => is_escaped = true,
+            (None, '\'') if previous == '$' => quote = Some('$'),
+            (None, '\'' | '"') => quote = Some(c),
+            (Some('\'' | '$'), '\'') | (Some('"'), '"') => quote = None,
+            _ => {}
+        }
+        previous = c;
+        quote.is_none() && c == '\n'
+    };
+    let parse = |line| {
+        let (flags, rest) = str::strip_prefix(line, "declare -")?.split_once(' ')?;
+        Some((rest.split('=').next()?, flags))
+    };
+    listing.split(ends_declaration).filter_map(parse).collect()
+}

@@ -1,0 +1,95 @@
+//! The log, and everything else that goes to stderr. Neither may ever stop the server.
+
+use crate::sys;
+use crate::util::outlet::Outlet;
+use std::cell::{OnceCell, RefCell};
+use std::fmt;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+thread_local! {
+    /// The log files, and whether lines are mirrored to stderr.
+    static TARGETS: OnceCell<(Vec<PathBuf>, bool)> = const { OnceCell::new() };
+    static STDERR: RefCell<Option<Outlet>> = RefCell::new(sys::duplicate(2).ok().map(Outlet::new));
+}
+
+pub fn configure(files: &[PathBuf], mirrors_to_stderr: bool) {
+    // A host may give us a socket for stderr, which cannot be opened by a path.
+    let is_stderr =
+        |path: &PathBuf| ["/dev/stderr", "/dev/stdout", "/dev/fd/2"].iter().any(|name| path.as_os_str() == *name);
+    let (streams, files): (Vec<_>, _) = files.iter().cloned().partition(is_stderr);
+    TARGETS.with(|targets| drop(targets.set((files, mirrors_to_stderr || !streams.is_empty()))));
+}
+
+pub fn info(message: fmt::Arguments) {
+    write("INFO", message);
+}
+
+pub fn warn(message: fmt::Arguments) {
+    write("WARN", message);
+}
+
+pub fn error(message: fmt::Arguments) {
+    write("ERROR", message);
+}
+
+pub fn write(level: &str, message: fmt::Arguments) {
+    TARGETS.with(|targets| {
+        let Some((files, mirror)) = targets.get().filter(|(files, mirror)| *mirror || !files.is_empty()) else {
+            return;
+        };
+        // A client's text must not be able to forge a line.
+        let message = message.to_string().replace('\n', "\\n").replace('\r', "\\r").replace('\0', "\\0");
+        let line = format!("[{}] [{level}] {message}\n", sys::timestamp());
+        for path in files {
+            let file =
+                File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+            if file.and_then(|mut file| file.write_all(line.as_bytes())).is_err() {
+                raw(format!("mcp: cannot write log file {}\n", path.display()));
+            }
+        }
+        if *mirror {
+            raw(line);
+        }
+    });
+}
+
+/// Tells the server's author or operator something, whatever the log settings.
+pub fn tell(message: &str) {
+    raw(format!("mcpserver_core: {message}\n"));
+}
+
+/// While nobody reads stderr, text is dropped rather than piled up.
+pub fn raw(text: String) {
+    with_stderr(|stderr| {
+        if !stderr.is_congested() {
+            stderr.send(text);
+        }
+    });
+}
+
+pub fn is_flushed() -> bool {
+    STDERR.with_borrow(|stderr| stderr.as_ref().is_none_or(Outlet::is_flushed))
+}
+
+pub fn with_stderr(action: impl FnOnce(&mut Outlet)) {
+    STDERR.with_borrow_mut(|stderr| stderr.as_mut().map(action));
+}
+
+/// Writes what is left for stderr, for as long as its reader keeps taking some.
+pub fn flush() {
+    with_stderr(|stderr| {
+        while !stderr.is_flushed() {
+            let mut poll = sys::Poll::new();
+            poll.until(Some(Instant::now() + Duration::from_millis(200)));
+            stderr.watch(&mut poll);
+            poll.sleep();
+            if !stderr.resume(&poll) {
+                stderr.abandon();
+            }
+        }
+    });
+}
