@@ -8,58 +8,129 @@
 //! Its parts, in order. Each folder uses only those after it.
 //!
 //! ```text
-//! modes             The reasons for which the shim starts this program.
-//! cli               `run_mcp_cli`: a command line turned into requests, and replies into text.
+//! cli               What a script asks for other than serving: the command line, and the functions for tests.
+//!   commands        The commands of a script's command line.
 //!   flags           A tool's parameters as command-line flags, typed by its schema.
-//! mcp               The Model Context Protocol.
-//!   progress        Turns a call's `mcp_progress` reports into notifications that rise and do not flood.
-//!   protocol        JSON-RPC, and all that differs between the revisions of MCP.
-//!   server          Answers requests: takes them in order, starts calls, and announces changes.
-//! dispatch          The loop and the queue.
-//!   engine          The one loop: sleeps until a stream, a job, a signal or a deadline needs something.
-//!   queue           Holds messages until their turn, and gathers the replies of a batch.
-//! catalog           The server's description and its tools, however they were declared, kept up to date.
-//!   call            One call: from its params to a task that may run, and from its outcome to a result.
+//!   functions       `process_request`, `validate_tool_arguments` and the `handle_*` functions. Each returns its status.
+//! mcp               The Model Context Protocol: JSON-RPC, the revisions, and a file for each family of methods.
+//!   inbox           The messages that wait for their turn.
+//!   jsonrpc         JSON-RPC: messages parsed once, at the edge, and replies written.
+//!   lifecycle       `initialize` and `server/discover`: what a server says of itself.
+//!   methods         The methods that we answer, and what each needs before it can be.
+//!   revision        All that differs between the revisions of MCP.
+//!   server          Takes messages in order, and turns the events of their invocations into replies.
+//!   slot            The right to answer one request. Answering uses it up.
+//!   stdio           The stdio transport: a line for each message, until the input ends or the client has gone.
+//!   subscriptions   `subscriptions/listen`, and telling clients of both eras that the list has changed.
+//!   tools           `tools/list` and `tools/call`.
+//! dispatch          Takes invocations in turn, and tells what becomes of them as events.
+//!   engine          The one place that sleeps: until a stream, a job, a signal or a deadline needs something.
+//!   invocation      One use of a handler: its turn, its validation, its job and its answer.
+//!   progress        Turns a call's `mcp_progress` reports into steps that rise and do not flood.
+//!   queue           Holds messages until their turn, or until a deadline lets them go out of turn.
+//!   schedule        Which invocation may start next.
+//! catalog           What the server offers, however it was declared, kept up to date.
+//!   call            A call of a tool, from its name to a job that may run.
 //!   declare         Reads what a script declares inline: `mcp_tool`, `mcp_define_tools`, `mcp_define_server`.
 //!   lint            Finds what is wrong with a server before a client does. Each finding has its place and fix.
 //!   providers       A folder of executables that list and run their own tools.
+//!   result          From what a tool printed, and how it ended, to its result.
+//!   settings        The `MCP_*` variables of the script, checked.
 //!   tool            One tool: its entry as clients see it, its compiled schemas, and what runs it.
-//! exec              Runs Bash, and contains what it starts.
-//!   ask             Answers the shim's small functions with Bash code, in which all data is quoted.
-//!   attach          `mcp_attach`: a file becomes a content block, kept in the call's root until the call ends.
+//! exec              Runs jobs in forks of the script's shell, and contains what they start.
+//!   attach          `mcp_attach`: a file becomes a content block, kept in the call's directory until the call ends.
+//!   call_dir        A job's private directory, which lasts exactly as long as its processes may.
 //!   capture         Keeps a job's output in bounded memory: all of it or, past a limit, its head and tail.
+//!   channel         The pipes on which a lane's calls send notices and make requests.
 //!   group           The process groups that we may signal, and no others.
-//!   job             The life of one tool call or cancel hook, from waiting for a worker to leaving no trace.
-//!   lanes           The lanes: subshells that each keep one worker forked ahead, and report on it.
-//!   nesting         How a call learns of the engines that its tool starts: each places a marker in the call's root.
+//!   job             The life of one command, from waiting for a worker to leaving no trace.
+//!   lane            One lane: a subshell that keeps a worker forked ahead, and reports on it.
+//!   lanes           Keeps as many lanes as the jobs need, and no more than our descriptors allow.
+//!   nesting         How a call learns of the helpers that its tool starts: each places a marker in its directory.
 //!   pipe            A pipe between us and a process of the shell, which opens its end by a path.
-//!   root            A job's private directory, which lasts exactly as long as its processes may.
+//!   requests        Answers the shim's small functions, in the running helper or in one started for the purpose.
 //!   runner          Runs jobs: gives each a worker, and carries what the lanes report to the job it concerns.
-//!   shell           The conversation with the server's shell.
-//! shell             All that Rust knows of Bash.
-//!   arguments       Turns JSON values into assignments to shell variables, and refuses unsafe targets.
-//!   bash            Bash's own syntax. No outside text reaches its parser except through `quote`.
-//!   forecast        Sends the answer to `mcp_args` along with the job, for a tool that opens with it.
-//!   setup           What the shell says of itself when it starts an engine: settings, functions, declarations.
-//! schema            Compiles a JSON Schema, draft 2020-12 or draft-07, into a graph of rules.
+//!   server_shell    The conversation with the server's shell.
+//! shell             All that Rust knows of Bash: the messages, the quoting, and the Bash that a running helper needs.
+//!   job             What a worker is told: its streams, its variables and its command.
+//!   order           What we tell the server's shell, and what it and its lanes report.
+//!   record          The one format in which the shell writes to us.
+//!   request         What a script's functions ask of us or tell us, and how we answer.
+//!   script          What the shell says of itself when it starts a helper: settings, functions, declarations.
+//!   syntax          Bash's own syntax. No outside text reaches its parser except through `quote`.
+//!   variables       Turns JSON values into assignments to shell variables, and refuses unsafe targets.
+//! schema            JSON Schema, draft 2020-12 and draft-07: a schema is a graph of rules.
+//!   background      Moves a long validation to a thread, so that signals and cancellations still act.
+//!   budget          Bounds the work of one validation.
+//!   compile         Compiles a schema into its rules.
 //!   defects         Ranks what is wrong with a value, and words it for a model that will try again.
 //!   pattern         Matches a regular expression in time linear in the text.
 //!     syntax        Parses ECMA-262 regular expressions, with Unicode semantics and jq's habits.
 //!     unicode       The character classes that a pattern can name.
-//!   uri             The little of RFC 3986 that `$id`, `$ref` and `file:` addresses need.
 //!   validate        Checks a value against a compiled schema, in bounded time and stack.
-//! util              Plumbing.
+//! util              Plumbing that knows nothing of MCP or Bash.
 //!   decimal         A JSON number, exactly, whatever its size.
-//!   framing         Splits byte streams: the client's into lines, the shell's into records.
 //!   json            Reads and writes JSON through serde_json, without losing or changing anything.
+//!   json_file       A file that holds one JSON object, kept parsed and up to date.
+//!   lines           Splits a byte stream at a delimiter, and a client's into lines of bounded length.
 //!   log             The log, and everything else that goes to stderr. Neither may ever stop the server.
-//!   outlet          Writes to a stream whose reader may stall, without ever waiting long for it.
-//!   watched         Notices that a file has changed, for the price of a `stat`, and keeps JSON files parsed.
-//!   words           Small helpers for text that people and models read.
-//! sys               Safe wrappers for the system calls that `std` lacks. All `unsafe` is here,
+//!   text            Small helpers for text that people and models read.
+//!   uri             The little of RFC 3986 that `$id`, `$ref` and `file:` addresses need.
+//!   watched         Notices that a file has changed, for the price of a `stat`.
+//!   writer          Writes to a stream whose reader may stall, without ever waiting long for it.
+//! sys               Safe wrappers for the system calls that `std` lacks.
+//!   clock           The time by which promised deadlines are kept.
+//!   linux           What only Linux has: /proc.
+//!   macos           The same questions, as macOS answers them.
+//!   poll            Sleeps until a descriptor is ready or a deadline has come.
+//!   process         Processes, their groups and their sessions.
+//!   signals         Turns signals into events of the loop.
 //! ```
 
-// A first start builds this file with the manifest and the locked versions below.
+// A first start builds this file with the script, the manifest and the locked versions below.
+//
+//build # Builds the helper at a first start. The shim runs this with: SOURCE CACHE BUILDS ENTRY
+//build # Copies with the same content share a build, and Cargo's own lock makes two starts share it too.
+//build set -e
+//build PATH=$PATH:/usr/bin:/bin:~/.cargo/bin
+//build umask 077
+//build mkdir -p "$2"
+//build [[ -O $2 ]] || { echo "mcpserver_core: the cache $2 belongs to another user"; exit 1; }
+//build chmod 700 "$2"
+//build mkdir -p "$4"
+//build draft=$(mktemp -d "$4/draft.XXXXXX")
+//build cp -p "$1" "$draft/mcpserver_core.rs"
+//build build=$3/build-$(cksum <"$draft/mcpserver_core.rs" | tr ' ' -)
+//build # In a group of its own and deaf to a closed stderr, it outlives a host that gives up.
+//build set -m
+//build (
+//build     trap '' HUP PIPE
+//build     trap 'rm -rf "$draft"' EXIT
+//build     cd "$draft"
+//build     if [[ ! -x $build/mcpserver_core ]]; then
+//build         command -v cargo >/dev/null || exit 1
+//build         echo "mcpserver_core: building the helper, once, in $build" || true
+//build         sed -n 's|^//manifest ||p' mcpserver_core.rs | tr -d '\r' >Cargo.toml
+//build         tr -d '\r' <mcpserver_core.rs | awk 'BEGIN { print "version = 4" } $1 == "//locked" {
+//build             printf "[[package]]\nname = \"%s\"\nversion = \"%s\"\nchecksum = \"%s\"\n", $2, $3, $4
+//build             print "source = \"registry+https://github.com/rust-lang/crates.io-index\""
+//build         }' >Cargo.lock
+//build         mkdir -p "$build"
+//build         ln Cargo.toml Cargo.lock mcpserver_core.rs "$build" 2>/dev/null || true
+//build         cd "$build"
+//build         unset CARGO_BUILD_TARGET
+//build         cargo build --release --target-dir target 2>&1 |
+//build             while IFS= read -r line; do printf '%s\n' "$line" || true; done
+//build         ((PIPESTATUS[0] == 0))
+//build         cp "$(find target -type f -path '*/release/mcpserver_core')" "$draft/built"
+//build         mv -f "$draft/built" mcpserver_core
+//build     fi
+//build     ln -s "$build/mcpserver_core" "$draft/link"
+//build     mv -f "$draft/link" "$4/mcpserver_core"
+//build     mv -f "$draft/mcpserver_core.rs" "$4/time"
+//build ) &
+//build set +m
+//build wait $!
 //
 //manifest [package]
 //manifest name = "mcpserver_core"
@@ -98,128 +169,230 @@
 
 #![deny(unsafe_code)]
 
-mod modes {
-    //! The reasons for which the shim starts this program.
-
-    use crate::catalog::{Catalog, call};
-    use crate::dispatch::engine::Engine;
-    use crate::exec::group::{Group, Groups, Session};
-    use crate::exec::nesting::Marker;
-    use crate::exec::shell::Shell;
-    use crate::exec::{ask, group, root};
-    use crate::mcp::protocol::{Message, Request};
-    use crate::shell::setup::Setup;
-    use crate::util::framing::Records;
-    use crate::util::{json, log, words};
-    use crate::{cli, sys};
-    use std::io::{self, Read, Write};
-    use std::path::Path;
-    use std::process::ExitCode;
-
-    /// Serves, or does the one thing that a public function or a command line asks.
-    /// `client` is the descriptor of the shell's stdout; ours is the lifeline.
-    pub fn engine(client: &str, tmpdir: &Path) -> Result<(), String> {
-        let session = Session::current();
-        sys::detach();
-        let start = || {
-            let client = sys::duplicate(client.parse().unwrap_or(-1))?;
-            let signals = sys::catch_signals()?;
-            let (shell, lists) = Shell::greet(tmpdir)?;
-            io::Result::Ok((client, signals, shell, lists))
-        };
-        let (client, signals, mut shell, lists) =
-            start().map_err(|error| format!("cannot start: {}", words::reason(&error)))?;
-        let setup = Setup::parse(lists);
-        shell.chain_exit_trap(&setup.exit_trap);
-        log::configure(&setup.log_files, setup.logs_to_stderr);
-        let catalog = Catalog::new(&setup);
-        let is_check = setup.mode == "cli" && setup.operands.first().is_some_and(|word| word == "check");
-        if !catalog.mistakes.is_empty() && !is_check {
-            catalog.mistakes.iter().for_each(|mistake| log::tell(mistake));
-            shell.dismiss(1, None);
-            return Ok(());
-        }
-        let outer_root = setup.outer_root.as_deref().filter(|path| root::is_named_like_one(path));
-        let _marker = outer_root.and_then(|root| Marker::place(root, &shell.prefix));
-        let mut engine = Engine::new(&setup, catalog, shell, session, client, signals);
-        let status = match setup.mode.as_str() {
-            "serve" => engine.serve(),
-            "cli" => cli::run(&mut engine, &setup),
-            function => direct(&mut engine, function, &setup.operands),
-        };
-        engine.finish(status);
-        Ok(())
-    }
-
-    /// One of the public functions that need the catalog.
-    fn direct(engine: &mut Engine, function: &str, operands: &[String]) -> u8 {
-        let operand = |index| operands.get(index).map_or("", String::as_str);
-        match function {
-            "request" => engine.server.receive(operand(0).as_bytes()),
-            "validate" => {
-                engine.load_catalog();
-                let Err(diagnostic) = call::check_text(&engine.server.catalog, operand(0), operand(1)) else {
-                    return 0;
-                };
-                engine.print(diagnostic);
-                return 1;
-            }
-            method => {
-                let Ok(id) = json::parse(operand(0)) else {
-                    log::tell(&format!("the id must be JSON, and {} is not", words::clip(operand(0), 80)));
-                    return 2;
-                };
-                let params = operands.get(1).map_or(Ok(serde_json::json!({})), json::parse);
-                let request = Request { id, method: method.into(), params: params.unwrap_or_default() };
-                engine.server.accept(Message::Request(request), 0);
-            }
-        }
-        engine.run(Some);
-        0
-    }
-
-    /// Answers one question from a shell that has no running engine to ask.
-    pub fn ask() -> ExitCode {
-        let mut bytes = Vec::new();
-        let question = io::stdin().read_to_end(&mut bytes).ok().and_then(|_| Records::of(bytes).next_list());
-        question.map_or(ExitCode::FAILURE, |question| print(&ask::answer(&question)))
-    }
-
-    /// Cleans up after an engine that was killed.
-    pub fn sweep(prefix: &Path) -> ExitCode {
-        sys::ignore_signals();
-        root::sweep(prefix, Session::current(), group::GRACE);
-        ExitCode::SUCCESS
-    }
-
-    /// Gives the author's EXIT handler its grace. Fails if it had to be killed.
-    pub fn expire(pid: &str) -> ExitCode {
-        sys::ignore_signals();
-        let session = Session::current();
-        let Some(handler) = pid.parse().ok().and_then(|pid| Group::led_by(pid, session)) else {
-            return ExitCode::SUCCESS;
-        };
-        if group::wait_until(group::GRACE, || !handler.leader_lives()) {
-            return ExitCode::SUCCESS;
-        }
-        Groups::new(session, [handler]).kill_and_wait();
-        ExitCode::from(3)
-    }
-
-    pub fn print(text: &str) -> ExitCode {
-        ExitCode::from(u8::from(io::stdout().write_all(text.as_bytes()).is_err()))
-    }
-}
-
 mod cli {
-    //! `run_mcp_cli`: a command line turned into requests, and replies into text.
+    //! What a script asks for other than serving: the command line, and the functions for tests.
 
-    pub mod flags {
+    pub mod commands {
+        //! The commands of a script's command line.
+
+        use super::flags;
+        use crate::catalog::call::{Terms, ToolCall};
+        use crate::catalog::result::Answer;
+        use crate::catalog::{Catalog, Refusal, Tool, lint};
+        use crate::dispatch::{Engine, Event, Handler, Step};
+        use crate::mcp::{self, MAX_REPLY, MAX_REQUEST};
+        use crate::sys::{self, Poll};
+        use crate::util::{json, log, text};
+        use serde_json::Value;
+        use std::rc::Rc;
+
+        const COMMANDS: [(&str, &str, &str); 5] = [
+            ("serve", "", "Serve MCP on stdin and stdout"),
+            ("list", "[--json]", "List the tools"),
+            ("help", "[TOOL]", "Show this text, or a tool's flags"),
+            ("call", "TOOL [JSON | - | --flag VALUE...] [--json]", "Call a tool"),
+            ("check", "", "Find the faults in this server"),
+        ];
+
+        /// Returns the exit status: 1 for an error result or a fault, 2 for wrong usage.
+        pub fn run(engine: &mut Engine) -> u8 {
+            let described = engine.dispatcher.catalog.script.clone();
+            let script = described.name();
+            let words: Vec<_> = described.operands.iter().map(String::as_str).collect();
+            engine.load_catalog();
+            if let Some(error) = engine.dispatcher.catalog.list_error().filter(|_| words != ["check"]) {
+                log::raw(format!("{script}: {error}\n"));
+            }
+            let mut cli = Cli { engine, script };
+            let status = match words[..] {
+                [] | ["help" | "--help" | "-h"] | ["list" | "check" | "call" | "help" | "serve", "--help" | "-h"] => {
+                    Ok(cli.usage())
+                }
+                ["help", name] => cli.tool(name).map(|tool| cli.describe(&tool)),
+                ["list"] => Ok(cli.list(false)),
+                ["list", "--json"] => Ok(cli.list(true)),
+                ["check"] => Ok(cli.check()),
+                ["call", "--json", name, ref rest @ ..] => cli.call(name, rest, true),
+                ["call", name, ref rest @ ..] if name != "--json" => cli.call(name, rest, false),
+                [command, ..] => Err(match COMMANDS.iter().find(|(name, ..)| *name == command) {
+                    Some((name, operands, _)) => format!("usage: {script} {name} {operands}"),
+                    None if cli.tool(command).is_ok() => {
+                        format!("to call that tool, run: {script} call {command}")
+                    }
+                    None => flags::unknown("command", command, COMMANDS.iter().map(|(name, ..)| *name)),
+                }),
+            };
+            let status = status.unwrap_or_else(|error| {
+                log::raw(format!("{script}: {}\n", error.trim_end()));
+                2
+            });
+            engine.run(drop);
+            status
+        }
+
+        struct Cli<'a> {
+            engine: &'a mut Engine,
+            script: &'a str,
+        }
+
+        impl Cli<'_> {
+            fn usage(&mut self) -> u8 {
+                let commands = COMMANDS.map(|(name, operands, what)| (format!("{name} {operands}"), what.into()));
+                let (commands, tools) = (table("  ", &commands), table("  ", &self.summaries()));
+                self.engine.print(format!("Usage: {} COMMAND\n\nCommands:\n{commands}\nTools:\n{tools}", self.script));
+                0
+            }
+
+            fn summaries(&self) -> Vec<(String, String)> {
+                let tools = self.catalog().tools().filter(|tool| !tool.name.is_empty());
+                tools.map(|tool| (tool.name.clone(), tool.description().lines().take(1).collect())).collect()
+            }
+
+            fn describe(&mut self, tool: &Tool) -> u8 {
+                let usage = format!("Usage: {} call {} [JSON | - | FLAGS] [--json]\n", self.script, tool.name);
+                let flags = table("  ", &flags::describe(&tool.entry["inputSchema"]));
+                let flags = if flags.is_empty() { flags } else { format!("Flags:\n{flags}") };
+                let parts = [usage.trim_end(), tool.description(), flags.trim_end()];
+                let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+                self.engine.print(parts.join("\n\n") + "\n");
+                0
+            }
+
+            fn list(&mut self, as_json: bool) -> u8 {
+                let text = match self.catalog().listing() {
+                    Ok(tools) if as_json => format!("{{\"tools\":{tools}}}\n"),
+                    Ok(_) => table("", &self.summaries()),
+                    Err(refusal) => return self.refuse(refusal),
+                };
+                self.engine.print(text);
+                0
+            }
+
+            fn check(&mut self) -> u8 {
+                let findings = lint::findings(self.catalog());
+                let faults = findings.iter().filter(|(level, _)| *level != lint::Level::Note).count();
+                let mut report = String::new();
+                for (level, text) in findings {
+                    report += &format!("{}: {text}\n", if level == lint::Level::Note { "note" } else { "fault" });
+                }
+                self.engine.print(format!("{report}{} tool(s), {faults} fault(s)\n", self.summaries().len()));
+                u8::from(faults > 0)
+            }
+
+            fn call(&mut self, name: &str, words: &[&str], as_json: bool) -> Result<u8, String> {
+                if self.catalog().list_error().is_some() && self.tool(name).is_err() {
+                    return Ok(1);
+                }
+                let tool = self.tool(name)?;
+                let given = flags::parse(&tool.entry["inputSchema"], words)?;
+                if given.wants_help {
+                    return Ok(self.describe(&tool));
+                }
+                if tool.command(&self.catalog().script).is_none() {
+                    log::raw(format!("{}: tool {name}: {}\n", self.script, lint::no_function(&tool)));
+                    return Ok(1);
+                }
+                let arguments: Value = match given.document {
+                    None => given.members.into(),
+                    Some(text) => {
+                        let text = if text == "-" { self.read_input()? } else { text.into() };
+                        json::parse(text).map_err(|error| {
+                            format!("the arguments are not JSON: {error}; flags are written --name value")
+                        })?
+                    }
+                };
+                let result = match self
+                    .invoke(name, if arguments.is_null() { Value::Object(Default::default()) } else { arguments })
+                {
+                    Some(Ok(result)) => result,
+                    Some(Err(refusal)) => return Ok(self.refuse(refusal)),
+                    None => return Ok(1),
+                };
+                let failed = result["isError"] == true;
+                if as_json || given.wants_json {
+                    self.engine.print(json::text(&result) + "\n");
+                    return Ok(failed.into());
+                }
+                for block in json::as_list(&result["content"]) {
+                    match block["text"].as_str() {
+                        Some("") => {}
+                        Some(text) if failed => log::raw(format!("{text}\n")),
+                        Some(text) => self.engine.print(format!("{text}\n")),
+                        None => log::raw(format!("[{} content: see it with --json]\n", json::plain(&block["type"]))),
+                    }
+                }
+                Ok(failed.into())
+            }
+
+            fn tool(&self, name: &str) -> Result<Rc<Tool>, String> {
+                let catalog = self.catalog();
+                let names = catalog.tools().map(|tool| tool.name.as_str());
+                catalog.named(name).first().cloned().ok_or_else(|| flags::unknown("tool", name, names))
+            }
+
+            fn catalog(&self) -> &Catalog {
+                &self.engine.dispatcher.catalog
+            }
+
+            /// None if a signal came first. Progress goes to stderr.
+            fn invoke(&mut self, name: &str, arguments: Value) -> Option<Answer> {
+                let terms = Terms { max_reply_bytes: MAX_REPLY, wants_progress: true, takes_any_structure: true };
+                match ToolCall::admit(self.catalog(), name, &arguments, terms) {
+                    Ok(call) => self.engine.dispatcher.submit(Handler::Tool(call), arguments),
+                    Err(answer) => return Some(answer),
+                };
+                let mut answer = None;
+                self.engine.run(|event| match event {
+                    Event::Progress(step) => show_progress(step),
+                    Event::Ended(ended) => answer = ended,
+                });
+                answer
+            }
+
+            fn refuse(&self, refusal: Refusal) -> u8 {
+                let (Refusal::InvalidParams(message) | Refusal::UnknownTool(message) | Refusal::Internal(message)) =
+                    refusal;
+                log::raw(format!("{}: {message}\n", self.script));
+                1
+            }
+
+            /// All of stdin, unless a signal comes first.
+            fn read_input(&mut self) -> Result<Vec<u8>, String> {
+                let mut bytes = Vec::new();
+                let Ok(stdin) = sys::duplicate(0) else { return Ok(bytes) };
+                while !self.engine.dispatcher.is_stopping() {
+                    let mut poll = Poll::new();
+                    poll.read(&stdin);
+                    self.engine.sleep(&mut poll);
+                    if poll.can_read(&stdin) && !mcp::read_more(&stdin, &mut bytes) {
+                        return Ok(bytes);
+                    }
+                    if bytes.len() > MAX_REQUEST {
+                        return Err("the arguments are larger than 64 MiB".into());
+                    }
+                }
+                Err("interrupted".into())
+            }
+        }
+
+        fn show_progress(Step { done, total, message }: Step) {
+            let total = total.map(|total| format!("/{total}")).unwrap_or_default();
+            log::raw(format!("[{done}{total}] {}\n", text::clip(&message, 1000)));
+        }
+
+        fn table(indent: &str, rows: &[(String, String)]) -> String {
+            let width = rows.iter().map(|(left, _)| left.chars().count()).max().unwrap_or(0).min(60);
+            let line = |(left, right): &(String, String)| format!("{indent}{left:width$}  {right}");
+            rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+        }
+    }
+
+    mod flags {
         //! A tool's parameters as command-line flags, typed by its schema.
         //!
         //! A value that fits no type stays text, for the validator to name.
 
-        use crate::util::{json, words};
+        use crate::util::{json, text};
         use serde_json::{Map, Value};
 
         #[derive(Default)]
@@ -340,11 +513,11 @@ mod cli {
         pub fn unknown<'a>(what: &str, word: &str, known: impl Iterator<Item = &'a str>) -> String {
             let known: Vec<_> = known.collect();
             let longer = known.iter().copied().find(|name| word.len() > 2 && name.starts_with(word));
-            match words::nearest(word, known.iter().copied()).or(longer) {
+            match text::nearest(word, known.iter().copied()).or(longer) {
                 Some(meant) => format!("unknown {what} {word}; did you mean {meant}?"),
                 None if known.is_empty() => format!("unknown {what} {word}; there are none"),
                 None => {
-                    format!("unknown {what} {word}; the choices are {}", words::listing(known.iter()))
+                    format!("unknown {what} {word}; the choices are {}", text::listing(known.iter()))
                 }
             }
         }
@@ -398,261 +571,192 @@ mod cli {
         }
     }
 
-    use crate::catalog::lint;
-    use crate::catalog::tool::Tool;
-    use crate::dispatch::engine::Engine;
-    use crate::mcp::protocol::{Message, Request};
-    use crate::shell::setup::Setup;
-    use crate::util::{json, log, words};
-    use serde_json::{Value, json};
-    use std::rc::Rc;
+    pub mod functions {
+        //! `process_request`, `validate_tool_arguments` and the `handle_*` functions. Each returns its status.
 
-    const COMMANDS: [(&str, &str, &str); 5] = [
-        ("serve", "", "Serve MCP on stdin and stdout"),
-        ("list", "[--json]", "List the tools"),
-        ("help", "[TOOL]", "Show this text, or a tool's flags"),
-        ("call", "TOOL [JSON | - | --flag VALUE...] [--json]", "Call a tool"),
-        ("check", "", "Find the faults in this server"),
-    ];
+        use crate::catalog::call;
+        use crate::dispatch::Engine;
+        use crate::mcp::{Message, Request, Server};
+        use crate::sys::Poll;
+        use crate::util::{json, log, text};
+        use serde_json::json;
 
-    /// Returns the exit status: 1 for an error result or a fault, 2 for wrong usage.
-    pub fn run(engine: &mut Engine, setup: &Setup) -> u8 {
-        let script = setup.script_name();
-        let words: Vec<_> = setup.operands.iter().map(String::as_str).collect();
-        engine.load_catalog();
-        if let Some(trouble) = engine.server.catalog.trouble().filter(|_| words != ["check"]) {
-            log::raw(format!("{script}: {trouble}\n"));
-        }
-        let mut cli = Cli { engine, script };
-        let status = match words[..] {
-            [] | ["help" | "--help" | "-h"] | ["list" | "check" | "call" | "help" | "serve", "--help" | "-h"] => {
-                Ok(cli.usage())
-            }
-            ["help", name] => cli.tool(name).map(|tool| cli.describe(&tool)),
-            ["list"] => Ok(cli.list(false)),
-            ["list", "--json"] => Ok(cli.list(true)),
-            ["check"] => Ok(cli.check()),
-            ["call", "--json", name, ref rest @ ..] => cli.call(name, rest, true),
-            ["call", name, ref rest @ ..] if name != "--json" => cli.call(name, rest, false),
-            [command, ..] => Err(match COMMANDS.iter().find(|(name, ..)| *name == command) {
-                Some((name, operands, _)) => format!("usage: {script} {name} {operands}"),
-                None if cli.tool(command).is_ok() => {
-                    format!("to call that tool, run: {script} call {command}")
-                }
-                None => flags::unknown("command", command, COMMANDS.iter().map(|(name, ..)| *name)),
-            }),
-        };
-        status.unwrap_or_else(|mistake| {
-            log::raw(format!("{script}: {}\n", mistake.trim_end()));
-            2
-        })
-    }
-
-    struct Cli<'a, 'b> {
-        engine: &'a mut Engine<'b>,
-        script: &'a str,
-    }
-
-    impl Cli<'_, '_> {
-        fn usage(&mut self) -> u8 {
-            let commands = COMMANDS.map(|(name, operands, what)| (format!("{name} {operands}"), what.into()));
-            let (commands, tools) = (table("  ", &commands), table("  ", &self.summaries()));
-            self.engine.print(format!("Usage: {} COMMAND\n\nCommands:\n{commands}\nTools:\n{tools}", self.script));
+        pub fn process_request(engine: &mut Engine, line: &str) -> u8 {
+            let mut server = Server::new(engine);
+            server.receive(line.as_bytes());
+            server.run();
             0
         }
 
-        fn summaries(&self) -> Vec<(String, String)> {
-            let tools = self.engine.server.catalog.tools().filter(|tool| !tool.name.is_empty());
-            tools.map(|tool| (tool.name.clone(), tool.description().lines().take(1).collect())).collect()
-        }
-
-        fn describe(&mut self, tool: &Tool) -> u8 {
-            let usage = format!("Usage: {} call {} [JSON | - | FLAGS] [--json]\n", self.script, tool.name);
-            let flags = table("  ", &flags::describe(&tool.entry["inputSchema"]));
-            let flags = if flags.is_empty() { flags } else { format!("Flags:\n{flags}") };
-            let parts = [usage.trim_end(), tool.description(), flags.trim_end()];
-            let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
-            self.engine.print(parts.join("\n\n") + "\n");
-            0
-        }
-
-        fn list(&mut self, as_json: bool) -> u8 {
-            let Some(result) = self.request("tools/list", json!({})) else { return 1 };
-            self.engine.print(if as_json { json::text(&result) + "\n" } else { table("", &self.summaries()) });
-            0
-        }
-
-        fn check(&mut self) -> u8 {
-            let findings = lint::findings(&self.engine.server.catalog);
-            let faults = findings.iter().filter(|(level, _)| *level != lint::Level::Note).count();
-            let mut report = String::new();
-            for (level, text) in findings {
-                report += &format!("{}: {text}\n", if level == lint::Level::Note { "note" } else { "fault" });
-            }
-            self.engine.print(format!("{report}{} tool(s), {faults} fault(s)\n", self.summaries().len()));
-            u8::from(faults > 0)
-        }
-
-        fn call(&mut self, name: &str, words: &[&str], as_json: bool) -> Result<u8, String> {
-            if self.engine.server.catalog.trouble().is_some() && self.tool(name).is_err() {
-                return Ok(1);
-            }
-            let tool = self.tool(name)?;
-            let given = flags::parse(&tool.entry["inputSchema"], words)?;
-            if given.wants_help {
-                return Ok(self.describe(&tool));
-            }
-            if tool.command(self.engine.server.catalog.setup).is_none() {
-                log::raw(format!("{}: tool {name}: {}\n", self.script, lint::no_function(&tool)));
-                return Ok(1);
-            }
-            let arguments = match given.document {
-                None => given.members.into(),
-                Some(text) => {
-                    let text = if text == "-" { self.engine.read_input()? } else { text.into() };
-                    json::parse(text).map_err(|error| {
-                        format!("the arguments are not JSON: {error}; flags are written --name value")
-                    })?
-                }
+        pub fn handle(engine: &mut Engine, method: &str, id: &str, params: Option<&str>) -> u8 {
+            let Ok(id) = json::parse(id) else {
+                log::tell(&format!("the id must be JSON, and {} is not", text::clip(id, 80)));
+                return 2;
             };
-            let mut params = json!({"name": name, "_meta": {"progressToken": 1}});
-            params["arguments"] = arguments;
-            let Some(result) = self.request("tools/call", params) else { return Ok(1) };
-            let failed = result["isError"] == true;
-            if as_json || given.wants_json {
-                self.engine.print(json::text(&result) + "\n");
-                return Ok(failed.into());
-            }
-            for block in json::as_list(&result["content"]) {
-                match block["text"].as_str() {
-                    Some("") => {}
-                    Some(text) if failed => log::raw(format!("{text}\n")),
-                    Some(text) => self.engine.print(format!("{text}\n")),
-                    None => log::raw(format!("[{} content: see it with --json]\n", json::plain(&block["type"]))),
-                }
-            }
-            Ok(failed.into())
+            let params = params.map_or(Ok(json!({})), json::parse).unwrap_or_default();
+            let mut server = Server::new(engine);
+            server.accept(Message::Request(Request { id, method: method.into(), params }), 0);
+            server.run();
+            0
         }
 
-        fn tool(&self, name: &str) -> Result<Rc<Tool>, String> {
-            let catalog = &self.engine.server.catalog;
-            let names = catalog.tools().map(|tool| tool.name.as_str());
-            catalog.named(name).first().cloned().ok_or_else(|| flags::unknown("tool", name, names))
+        pub fn validate(engine: &mut Engine, tool: &str, arguments: &str) -> u8 {
+            engine.load_catalog();
+            let verdict =
+                call::validate_text(&engine.dispatcher.catalog, tool, arguments).and_then(|mut validation| {
+                    while !engine.dispatcher.is_stopping() {
+                        if let Some(checked) = validation.take() {
+                            return checked.verdict.map_err(|rejection| call::diagnostic(tool, rejection));
+                        }
+                        let mut poll = Poll::new();
+                        validation.watch(&mut poll);
+                        engine.sleep(&mut poll);
+                    }
+                    Err(String::new())
+                });
+            verdict.map_err(|diagnostic| engine.print(diagnostic)).is_err().into()
         }
-
-        /// Returns the result. Progress and errors go to stderr.
-        fn request(&mut self, method: &str, params: Value) -> Option<Value> {
-            let request = Request { id: 1.into(), method: method.into(), params };
-            self.engine.server.accept(Message::Request(request), 0);
-            let mut result = None;
-            self.engine.run(|line| {
-                let mut message = json::parse(line).ok()?;
-                if let Some(progress) = message.get("params") {
-                    let total = progress.get("total").map(|total| format!("/{total}")).unwrap_or_default();
-                    let text = words::clip(progress["message"].as_str().unwrap_or_default(), 1000);
-                    log::raw(format!("[{}{total}] {text}\n", progress["progress"]));
-                } else if let Some(error) = message["error"]["message"].as_str() {
-                    log::raw(format!("{}: {error}\n", self.script));
-                }
-                result = message.get_mut("result").map(Value::take);
-                None
-            });
-            result
-        }
-    }
-
-    fn table(indent: &str, rows: &[(String, String)]) -> String {
-        let width = rows.iter().map(|(left, _)| left.chars().count()).max().unwrap_or(0).min(60);
-        let line = |(left, right): &(String, String)| format!("{indent}{left:width$}  {right}");
-        rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
     }
 }
 
 mod mcp {
-    //! The Model Context Protocol.
+    //! The Model Context Protocol: JSON-RPC, the revisions, and a file for each family of methods.
 
-    pub mod progress {
-        //! Turns a call's `mcp_progress` reports into notifications that rise and do not flood.
+    mod inbox {
+        //! The messages that wait for their turn.
 
-        use crate::mcp::protocol;
-        use crate::mcp::protocol::Revision;
-        use crate::util::decimal::Decimal;
-        use crate::util::{json, log, words};
-        use serde_json::{Value, json};
+        use super::jsonrpc::Message;
+        use super::revision::Revision;
+        use super::slot::Slot;
+        use crate::catalog::Catalog;
+        use crate::dispatch::Queue;
+        use crate::sys::clock;
+        use crate::util::json;
+        use serde_json::Value;
         use std::time::{Duration, Instant};
 
-        /// After a burst, one notification goes out per interval: always the newest.
-        const INTERVAL: Duration = Duration::from_millis(50);
-        const BURST: u32 = 20;
+        /// What an entry takes beyond its text.
+        const OVERHEAD: usize = 512;
+        /// After this, a message that runs no Bash goes out of turn.
+        const MAX_WAIT: Duration = Duration::from_secs(3);
 
-        pub struct Progress {
-            token: Value,
-            revision: Revision,
-            highest: Option<Decimal>,
-            held: Option<String>,
-            /// Each notification moves this on by one interval.
-            paid_until: Instant,
+        #[derive(Default)]
+        pub struct Inbox {
+            queue: Queue<Entry>,
+            /// Their turn has come, but providers have yet to list their tools. They hold up the queue.
+            awaiting_providers: Queue<(Entry, Need)>,
         }
 
-        impl Progress {
-            /// None unless the request asks for progress.
-            pub fn new(params: &Value, revision: Revision) -> Option<Progress> {
-                let token = Some(&params["_meta"]["progressToken"]).filter(|token| protocol::is_id(token))?.clone();
-                Some(Progress { token, revision, highest: None, held: None, paid_until: Instant::now() })
-            }
+        pub struct Entry {
+            pub message: Message,
+            pub slot: Slot,
+            /// What the last `initialize` before it agreed on.
+            pub negotiated: Option<Revision>,
+            bytes: usize,
+            /// Its params while it waits: parsed, they can take 55 times as much.
+            packed: Option<String>,
+        }
 
-            /// `report` is DONE, TOTAL and MESSAGE, parted by tabs.
-            pub fn report(&mut self, report: &str, hold: bool) -> Option<String> {
-                let mut fields = report.splitn(3, '\t');
-                let (done, total, message) = (fields.next()?, fields.next()?, fields.next()?);
-                let mut params = json!({"progressToken": self.token, "progress": number(done)?});
-                if !total.is_empty() {
-                    params["total"] = number(total)?;
+        /// How much of the providers' work a request needs done.
+        #[derive(Clone, Copy, PartialEq)]
+        pub enum Need {
+            Nothing,
+            FirstAnswers,
+            /// Those that failed have had another try, too.
+            Retries,
+        }
+
+        impl Need {
+            pub fn is_met(self, catalog: &Catalog) -> bool {
+                match self {
+                    Need::Nothing => true,
+                    Need::FirstAnswers => !catalog.is_discovering(),
+                    Need::Retries => !catalog.awaits_providers(),
                 }
-                if !message.is_empty() && self.revision.has_progress_messages() {
-                    params["message"] = words::clip(message, 10_000).into();
-                }
-                let done = Decimal::of(&params["progress"]);
-                if done <= self.highest {
-                    return None;
-                }
-                self.highest = done;
-                self.held = Some(protocol::notification("notifications/progress", Some(params)));
-                if hold { None } else { self.release() }
-            }
-
-            pub fn deadline(&self) -> Option<Instant> {
-                self.held.as_ref().and(self.paid_until.checked_sub(INTERVAL * BURST))
-            }
-
-            pub fn release(&mut self) -> Option<String> {
-                let now = Instant::now();
-                let held = self.held.take_if(|_| self.paid_until <= now + INTERVAL * BURST)?;
-                self.paid_until = self.paid_until.max(now) + INTERVAL;
-                Some(held)
-            }
-
-            pub fn into_last(self) -> Option<String> {
-                self.held
             }
         }
 
-        /// Also takes what `bc` and `wc` print, such as `.5` and ` 07`.
-        fn number(text: &str) -> Option<Value> {
-            let loosely = || json::parse(text.trim().parse::<f64>().ok()?.to_string()).ok();
-            let number = json::parse(text).ok().filter(Value::is_number).or_else(loosely);
-            if number.is_none() {
-                log::warn(format_args!("mcp_progress: {} is not a number", words::clip(text, 80)));
+        impl Entry {
+            pub fn new(message: Message, slot: Slot, negotiated: Option<Revision>, bytes: usize) -> Entry {
+                Entry { message, slot, negotiated, bytes: OVERHEAD + bytes, packed: None }
             }
-            number
+
+            fn params(&mut self) -> Option<&mut Value> {
+                match &mut self.message {
+                    Message::Request(request) => Some(&mut request.params),
+                    Message::Notification(_, params) => Some(params),
+                    _ => None,
+                }
+            }
+
+            fn pack(mut self) -> Entry {
+                self.packed = self.params().map(|params| json::text(&params.take()).into_boxed_str().into());
+                self
+            }
+
+            fn unpack(mut self) -> Entry {
+                if let (Some(text), Some(params)) = (self.packed.take(), self.params()) {
+                    *params = json::parse(text).unwrap_or_default();
+                }
+                self
+            }
+
+            fn can_be_cancelled_as(&self, id: &Value) -> bool {
+                matches!(&self.message, Message::Request(request) if request.method != "initialize" && json::equal(&request.id, id))
+            }
+        }
+
+        impl Inbox {
+            /// Unless it `has_room` and is first, it will have to wait.
+            pub fn push(&mut self, entry: Entry, runs_bash: bool, has_room: bool) {
+                let (bytes, entry) = (entry.bytes, if has_room && self.is_empty() { entry } else { entry.pack() });
+                self.queue.push(entry, bytes, (!runs_bash).then(|| clock::now() + MAX_WAIT));
+            }
+
+            /// The oldest, if `has_room` and nothing holds it up, or else one that has waited long enough.
+            pub fn pop(&mut self, has_room: bool) -> Option<Entry> {
+                let is_due = has_room && self.awaiting_providers.is_empty();
+                (if is_due { self.queue.pop() } else { self.queue.pop_overdue(clock::now()) }).map(Entry::unpack)
+            }
+
+            pub fn await_providers(&mut self, entry: Entry, need: Need) {
+                let bytes = entry.bytes;
+                self.awaiting_providers.push((entry.pack(), need), bytes, None);
+            }
+
+            /// One that `await_providers` took, and that need wait no longer.
+            pub fn pop_provided(&mut self, catalog: &Catalog) -> Option<Entry> {
+                self.awaiting_providers.withdraw(|(_, need)| need.is_met(catalog)).map(|(entry, _)| entry.unpack())
+            }
+
+            /// Takes out the request with this id, if it can be cancelled.
+            pub fn withdraw(&mut self, id: &Value) -> Option<Slot> {
+                let waiting = self.awaiting_providers.withdraw(|(entry, _)| entry.can_be_cancelled_as(id));
+                let entry = waiting
+                    .map(|(entry, _)| entry)
+                    .or_else(|| self.queue.withdraw(|entry| entry.can_be_cancelled_as(id)));
+                entry.map(|entry| entry.slot)
+            }
+
+            pub fn next_deadline(&self) -> Option<Instant> {
+                self.queue.next_deadline()
+            }
+
+            pub fn is_empty(&self) -> bool {
+                self.queue.is_empty() && self.awaiting_providers.is_empty()
+            }
+
+            pub fn is_full(&self) -> bool {
+                self.queue.is_full() || self.awaiting_providers.is_full()
+            }
         }
     }
 
-    pub mod protocol {
-        //! JSON-RPC, and all that differs between the revisions of MCP.
+    mod jsonrpc {
+        //! JSON-RPC: messages parsed once, at the edge, and replies written.
 
-        use crate::util::framing::Outline;
-        use crate::util::{json, words};
+        use crate::util::lines::Outline;
+        use crate::util::{json, text};
         use serde_json::{Value, json};
 
         pub const MAX_REQUEST: usize = 64 << 20;
@@ -663,100 +767,16 @@ mod mcp {
         const PARSE_ERROR: i64 = -32700;
         const INVALID_REQUEST: i64 = -32600;
         pub const NOT_FOUND: i64 = -32601;
-        const INVALID_PARAMS: i64 = -32602;
+        pub const INVALID_PARAMS: i64 = -32602;
         const INTERNAL_ERROR: i64 = -32603;
-        const UNSUPPORTED_VERSION: i64 = -32022;
-
-        const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
-        const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
-        const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
-        const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
-
-        /// A revision is its date, and dates sort as text.
-        #[derive(Clone, Copy, PartialEq, PartialOrd)]
-        pub struct Revision(&'static str);
-
-        /// The revisions that open with `initialize`, oldest first.
-        const LEGACY: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
-        const NEWEST_LEGACY: &str = LEGACY[LEGACY.len() - 1];
-
-        impl Revision {
-            /// The stateless revision, which each request names for itself.
-            pub const MODERN: Revision = Revision("2026-07-28");
-
-            /// The newest legacy revision that is not after `version`.
-            pub fn legacy(version: &Value) -> Revision {
-                let version = version.as_str().unwrap_or(NEWEST_LEGACY);
-                Revision(LEGACY.into_iter().rfind(|known| *known <= version).unwrap_or(LEGACY[0]))
-            }
-
-            /// The modern revision if the request names it, and None for a legacy request.
-            pub fn of_request(params: &Value) -> Result<Option<Revision>, Fault> {
-                let Some(version) = params["_meta"].get(VERSION_KEY) else { return Ok(None) };
-                if !version.is_string() {
-                    return Err(Fault::params(format!("Invalid params: {VERSION_KEY} must be a string")));
-                }
-                if version != Revision::MODERN.0 {
-                    let data = json!({"supported": [Revision::MODERN.0], "requested": version});
-                    return Err(Fault {
-                        data: Some(data),
-                        ..Fault::new(UNSUPPORTED_VERSION, "Unsupported protocol version")
-                    });
-                }
-                match params["_meta"][CAPABILITIES_KEY] {
-                    Value::Object(_) => Ok(Some(Revision::MODERN)),
-                    _ => Err(Fault::params(format!("Invalid params: _meta needs an object at {CAPABILITIES_KEY}"))),
-                }
-            }
-
-            pub fn has_batches(self) -> bool {
-                self.0 == "2025-03-26"
-            }
-
-            pub fn has_progress_messages(self) -> bool {
-                self.0 >= "2025-03-26"
-            }
-
-            pub fn unknown_tool_code(self) -> i64 {
-                if self == Revision::MODERN { INVALID_PARAMS } else { NOT_FOUND }
-            }
-        }
-
-        /// The version that `initialize` answers. `pin` is the config's `protocolVersion`.
-        pub fn negotiate(params: &Value, pin: &Value) -> Value {
-            let pin = json::given(pin).filter(|pin| *pin != Revision::MODERN.0);
-            let newest = pin.and_then(Value::as_str).unwrap_or(NEWEST_LEGACY);
-            match (params["protocolVersion"].as_str(), pin) {
-                (Some(asked), _) if LEGACY.contains(&asked) && asked <= newest => asked.into(),
-                (_, Some(pin)) => pin.clone(),
-                (Some(_), None) => NEWEST_LEGACY.into(),
-                (None, None) => LEGACY[0].into(),
-            }
-        }
-
-        /// Turns a content block that the revision lacks into an embedded resource.
-        pub fn adapt(block: &mut Value, revision: Revision) {
-            let mut resource = match block["type"].as_str() {
-                Some("audio") if revision.0 < "2025-03-26" => {
-                    json!({"uri": "attachment:audio", "blob": block["data"]})
-                }
-                Some("resource_link") if revision.0 < "2025-06-18" => {
-                    json!({"uri": block["uri"], "text": block["uri"]})
-                }
-                _ => return,
-            };
-            if block["type"] == "audio" {
-                resource["mimeType"] = block["mimeType"].take();
-            }
-            *block = json!({"type": "resource", "resource": resource});
-        }
+        pub const UNSUPPORTED_VERSION: i64 = -32022;
 
         pub enum Message {
             Request(Request),
             /// The method and the params.
             Notification(String, Value),
             /// The id to answer under, and the answer.
-            Invalid(Value, Fault),
+            Invalid(Value, RpcError),
             Batch(Vec<Message>),
         }
 
@@ -766,7 +786,7 @@ mod mcp {
             pub params: Value,
         }
 
-        pub struct Fault {
+        pub struct RpcError {
             pub code: i64,
             pub message: String,
             pub data: Option<Value>,
@@ -782,22 +802,23 @@ mod mcp {
             }
         }
 
-        impl Fault {
-            pub fn new(code: i64, message: impl Into<String>) -> Fault {
-                Fault { code, message: message.into(), data: None }
+        impl RpcError {
+            pub fn new(code: i64, message: impl Into<String>) -> RpcError {
+                RpcError { code, message: message.into(), data: None }
             }
 
-            pub fn params(message: impl Into<String>) -> Fault {
-                Fault::new(INVALID_PARAMS, message)
+            pub fn params(message: impl Into<String>) -> RpcError {
+                RpcError::new(INVALID_PARAMS, message)
             }
 
-            pub fn internal(message: String) -> Fault {
-                Fault::new(INTERNAL_ERROR, message)
+            pub fn internal(message: String) -> RpcError {
+                RpcError::new(INTERNAL_ERROR, message)
             }
         }
 
         pub fn parse(line: &[u8], takes_batches: bool) -> Message {
-            let unparsed = |why| Message::Invalid(Value::Null, Fault::new(PARSE_ERROR, format!("Parse error: {why}")));
+            let unparsed =
+                |why| Message::Invalid(Value::Null, RpcError::new(PARSE_ERROR, format!("Parse error: {why}")));
             match json::parse(line) {
                 Ok(Value::Array(members)) if takes_batches && members.len() > MAX_BATCH => {
                     invalid(Value::Null, &format!("a batch holds at most {MAX_BATCH} messages"))
@@ -816,6 +837,7 @@ mod mcp {
                 Err(error) if error.is_too_deep() => {
                     past_limit(&Outline::of(line), "JSON is nested more than 127 deep")
                 }
+                Err(error @ json::Error::TooManyValues) => past_limit(&Outline::of(line), &error.to_string()),
                 Err(_) => unparsed("Invalid JSON"),
             }
         }
@@ -850,25 +872,25 @@ mod mcp {
         }
 
         fn invalid(id: Value, why: &str) -> Message {
-            Message::Invalid(id, Fault::new(INVALID_REQUEST, format!("Invalid Request: {why}")))
+            Message::Invalid(id, RpcError::new(INVALID_REQUEST, format!("Invalid Request: {why}")))
         }
 
-        /// The reply line, of at most `room` bytes unless the id alone is longer.
-        pub fn reply(id: &Value, result: Result<String, Fault>, room: usize) -> String {
+        /// The reply line, of at most `max_bytes` bytes unless the id alone is longer.
+        pub fn reply(id: &Value, result: Result<String, RpcError>, max_bytes: usize) -> String {
             let id = json::text(id);
             match result {
-                Ok(result) if result.len() + id.len() + 40 <= room => json::envelope(&id, "result", result),
+                Ok(result) if result.len() + id.len() + 40 <= max_bytes => json::envelope(&id, "result", result),
                 Ok(result) => {
                     let message = format!("The result is too large to send: {} bytes", result.len());
                     json::envelope(&id, "error", json::error(INTERNAL_ERROR.into(), &message, None))
                 }
-                Err(Fault { code, message, data }) => {
-                    let fits = json::escaped_size(message.as_bytes()) + id.len() + 100 <= room;
-                    let message = if fits { message } else { words::clip(&message, room / 8).into_owned() };
+                Err(RpcError { code, message, data }) => {
+                    let fits = json::escaped_size(message.as_bytes()) + id.len() + 100 <= max_bytes;
+                    let message = if fits { message } else { text::clip(&message, max_bytes / 8).into_owned() };
                     json::envelope(
                         &id,
                         "error",
-                        json::error(code.into(), &message, data.filter(|data| json::text(data).len() < room / 8)),
+                        json::error(code.into(), &message, data.filter(|data| json::text(data).len() < max_bytes / 8)),
                     )
                 }
             }
@@ -881,30 +903,235 @@ mod mcp {
             }
             json::text(&message)
         }
+    }
 
-        /// What a server says of itself.
-        pub struct Profile {
-            pub server_info: Value,
-            pub capabilities: Value,
-            pub instructions: Option<String>,
+    mod lifecycle {
+        //! `initialize` and `server/discover`: what a server says of itself.
+
+        use super::jsonrpc::RpcError;
+        use super::methods::{Context, Response};
+        use super::revision::{self, Revision};
+        use crate::catalog::{Catalog, Profile};
+        use crate::util::log;
+        use serde_json::{Value, json};
+
+        pub fn initialize(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+            log::info(format_args!("Handling initialize request"));
+            let version = revision::negotiate(&context.params, catalog.pinned_version());
+            let profile = catalog.profile().map_err(|refusal| context.revision.error(refusal))?;
+            let result = json!({"protocolVersion": version, "serverInfo": profile.server_info, "capabilities": profile.capabilities});
+            Ok(with_instructions(result, profile).into())
         }
 
-        /// A result, as members and as members whose JSON is already written.
-        pub struct Body<'a> {
-            pub members: Value,
-            pub listed: Option<(&'a str, &'a str)>,
+        pub fn discover(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+            let profile = catalog.profile().map_err(|refusal| context.revision.error(refusal))?;
+            let result = json!({"supportedVersions": [Revision::MODERN.0], "capabilities": profile.capabilities});
+            Ok(revision::uncached(with_instructions(result, profile)).into())
         }
 
-        impl From<Value> for Body<'_> {
-            fn from(members: Value) -> Self {
-                Body { members, listed: None }
+        fn with_instructions(mut result: Value, profile: Profile) -> Value {
+            if let Some(instructions) = profile.instructions {
+                result["instructions"] = instructions.into();
+            }
+            result
+        }
+    }
+
+    mod methods {
+        //! The methods that we answer, and what each needs before it can be.
+
+        use super::inbox::Need;
+        use super::jsonrpc::{NOT_FOUND, Request, RpcError};
+        use super::revision::{Body, Revision};
+        use super::server::Server;
+        use super::{lifecycle, subscriptions, tools};
+        use crate::catalog::Catalog;
+        use crate::dispatch::Handler;
+        use crate::util::log;
+        use serde_json::{Value, json};
+
+        /// A request whose turn has come.
+        pub struct Context<'a> {
+            pub id: &'a Value,
+            pub params: Value,
+            pub revision: Revision,
+            pub max_reply_bytes: usize,
+            pub wants_progress: bool,
+        }
+
+        pub enum Response {
+            Now(Body),
+            /// The reply is the answer of this handler, to these arguments.
+            Invoke(Handler, Value),
+            /// The request stays open, and the method has kept its id.
+            Open,
+        }
+
+        impl From<Value> for Response {
+            fn from(result: Value) -> Response {
+                Response::Now(result.into())
             }
         }
 
-        impl<'a> Body<'a> {
-            pub fn list(member: &'a str, items: &'a str, revision: Revision) -> Self {
+        pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Response, RpcError> {
+            let is_modern = context.revision == Revision::MODERN;
+            let empty_list = |member| Ok(Response::Now(Body::list(member, "[]", context.revision)));
+            match method {
+                "ping" if !is_modern => Ok(json!({}).into()),
+                "initialize" if !is_modern => lifecycle::initialize(server.catalog(), context),
+                "server/discover" if is_modern => lifecycle::discover(server.catalog(), context),
+                "subscriptions/listen" if is_modern => subscriptions::listen(server, context),
+                "tools/list" => tools::list(server, context),
+                "tools/call" => tools::call(server.catalog(), context),
+                "resources/list" if server.catalog().offers("resources") => empty_list("resources"),
+                "resources/templates/list" if server.catalog().offers("resources") => empty_list("resourceTemplates"),
+                "prompts/list" if server.catalog().offers("prompts") => empty_list("prompts"),
+                _ => {
+                    log::error(format_args!("Unknown method: {method}"));
+                    Err(RpcError::new(NOT_FOUND, format!("Method not found: {method}")))
+                }
+            }
+        }
+
+        /// Such a request keeps its place in the queue, however long it waits.
+        pub fn runs_bash(method: &str) -> bool {
+            method == "tools/call"
+        }
+
+        pub fn need(Request { method, params, .. }: &Request, catalog: &Catalog) -> Need {
+            match method.as_str() {
+                "initialize" | "server/discover" | "subscriptions/listen" => Need::FirstAnswers,
+                "tools/list" => Need::Retries,
+                "tools/call" => match catalog.named(params["name"].as_str().unwrap_or_default()).first() {
+                    Some(tool) if tool.provider.is_none() => Need::Nothing,
+                    Some(_) => Need::FirstAnswers,
+                    None => Need::Retries,
+                },
+                _ => Need::Nothing,
+            }
+        }
+    }
+
+    mod revision {
+        //! All that differs between the revisions of MCP.
+
+        use super::jsonrpc::{INVALID_PARAMS, NOT_FOUND, RpcError, UNSUPPORTED_VERSION};
+        use crate::catalog::Refusal;
+        use crate::util::json;
+        use serde_json::{Value, json};
+
+        const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+        const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
+        const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
+
+        /// A revision is its date, and dates sort as text.
+        #[derive(Clone, Copy, PartialEq, PartialOrd)]
+        pub struct Revision(pub &'static str);
+
+        /// The revisions that open with `initialize`, oldest first.
+        const LEGACY: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
+        const NEWEST_LEGACY: &str = LEGACY[LEGACY.len() - 1];
+
+        impl Revision {
+            /// The stateless revision, which each request names for itself.
+            pub const MODERN: Revision = Revision("2026-07-28");
+
+            /// The newest legacy revision that is not after `version`.
+            pub fn legacy(version: &Value) -> Revision {
+                let version = version.as_str().unwrap_or(NEWEST_LEGACY);
+                Revision(LEGACY.into_iter().rfind(|known| *known <= version).unwrap_or(LEGACY[0]))
+            }
+
+            /// The modern revision if the request names it, and None for a legacy request.
+            pub fn of_request(params: &Value) -> Result<Option<Revision>, RpcError> {
+                let Some(version) = params["_meta"].get(VERSION_KEY) else { return Ok(None) };
+                if !version.is_string() {
+                    return Err(RpcError::params(format!("Invalid params: {VERSION_KEY} must be a string")));
+                }
+                if version != Revision::MODERN.0 {
+                    let data = json!({"supported": [Revision::MODERN.0], "requested": version});
+                    return Err(RpcError {
+                        data: Some(data),
+                        ..RpcError::new(UNSUPPORTED_VERSION, "Unsupported protocol version")
+                    });
+                }
+                match params["_meta"][CAPABILITIES_KEY] {
+                    Value::Object(_) => Ok(Some(Revision::MODERN)),
+                    _ => Err(RpcError::params(format!("Invalid params: _meta needs an object at {CAPABILITIES_KEY}"))),
+                }
+            }
+
+            pub fn has_batches(self) -> bool {
+                self.0 == "2025-03-26"
+            }
+
+            pub fn has_progress_messages(self) -> bool {
+                self.0 >= "2025-03-26"
+            }
+
+            /// Gives a result's content a form that this revision has.
+            pub fn adapt(self, mut result: Value) -> Value {
+                let blocks = result.get_mut("content").and_then(Value::as_array_mut);
+                blocks.into_iter().flatten().for_each(|block| adapt_block(block, self));
+                result
+            }
+
+            pub fn error(self, refusal: Refusal) -> RpcError {
+                match refusal {
+                    Refusal::UnknownTool(message) if self != Revision::MODERN => RpcError::new(NOT_FOUND, message),
+                    Refusal::UnknownTool(message) | Refusal::InvalidParams(message) => {
+                        RpcError::new(INVALID_PARAMS, message)
+                    }
+                    Refusal::Internal(message) => RpcError::internal(message),
+                }
+            }
+        }
+
+        /// The version that `initialize` answers. `pin` is the config's `protocolVersion`.
+        pub fn negotiate(params: &Value, pin: &Value) -> Value {
+            let pin = json::given(pin).filter(|pin| *pin != Revision::MODERN.0);
+            let newest = pin.and_then(Value::as_str).unwrap_or(NEWEST_LEGACY);
+            match (params["protocolVersion"].as_str(), pin) {
+                (Some(asked), _) if LEGACY.contains(&asked) && asked <= newest => asked.into(),
+                (_, Some(pin)) => pin.clone(),
+                (Some(_), None) => NEWEST_LEGACY.into(),
+                (None, None) => LEGACY[0].into(),
+            }
+        }
+
+        /// Turns a content block that the revision lacks into an embedded resource.
+        fn adapt_block(block: &mut Value, revision: Revision) {
+            let mut resource = match block["type"].as_str() {
+                Some("audio") if revision.0 < "2025-03-26" => {
+                    json!({"uri": "attachment:audio", "blob": block["data"]})
+                }
+                Some("resource_link") if revision.0 < "2025-06-18" => {
+                    json!({"uri": block["uri"], "text": block["uri"]})
+                }
+                _ => return,
+            };
+            if block["type"] == "audio" {
+                resource["mimeType"] = block["mimeType"].take();
+            }
+            *block = json!({"type": "resource", "resource": resource});
+        }
+
+        /// A result, as members and as one member whose JSON is already written.
+        pub struct Body {
+            members: Value,
+            written: Option<(&'static str, String)>,
+        }
+
+        impl From<Value> for Body {
+            fn from(members: Value) -> Body {
+                Body { members, written: None }
+            }
+        }
+
+        impl Body {
+            pub fn list(member: &'static str, items: &str, revision: Revision) -> Body {
                 let members = if revision == Revision::MODERN { uncached(json!({})) } else { json!({}) };
-                Body { members, listed: Some((member, items)) }
+                Body { members, written: Some((member, items.into())) }
             }
 
             /// The result's JSON, with what the revision wants in every result.
@@ -916,745 +1143,352 @@ mod mcp {
                     members.shift_insert(1, "_meta".into(), meta);
                 }
                 let text = json::text(&self.members);
-                let Some((member, items)) = self.listed else { return text };
+                let Some((member, items)) = self.written else { return text };
                 let others = &text[1..text.len() - 1];
                 format!("{{{others}{}\"{member}\":{items}}}", if others.is_empty() { "" } else { "," })
             }
         }
 
-        pub fn initialized(version: Value, profile: Profile) -> Value {
-            let result = json!({"protocolVersion": version, "serverInfo": profile.server_info, "capabilities": profile.capabilities});
-            instructed(result, profile)
-        }
-
-        pub fn discovered(profile: Profile) -> Value {
-            let result = json!({"supportedVersions": [Revision::MODERN.0], "capabilities": profile.capabilities});
-            uncached(instructed(result, profile))
-        }
-
-        fn instructed(mut result: Value, profile: Profile) -> Value {
-            if let Some(instructions) = profile.instructions {
-                result["instructions"] = instructions.into();
-            }
-            result
-        }
-
         /// Files may change at any request, so nothing that we list is to be kept.
-        fn uncached(mut result: Value) -> Value {
+        pub fn uncached(mut result: Value) -> Value {
             result["ttlMs"] = 0.into();
             result["cacheScope"] = "private".into();
             result
         }
-
-        /// For a list that we keep empty: the capability that covers it, and its result's member.
-        pub fn empty_list(method: &str) -> Option<(&'static str, &'static str)> {
-            match method {
-                "resources/list" => Some(("resources", "resources")),
-                "resources/templates/list" => Some(("resources", "resourceTemplates")),
-                "prompts/list" => Some(("prompts", "prompts")),
-                _ => None,
-            }
-        }
-
-        pub fn acknowledge(subscription: &Value, tells_changes: bool) -> String {
-            let honoured = if tells_changes { json!({"toolsListChanged": true}) } else { json!({}) };
-            let params = json!({"_meta": {SUBSCRIPTION_KEY: subscription}, "notifications": honoured});
-            notification("notifications/subscriptions/acknowledged", Some(params))
-        }
-
-        /// For a modern subscription or, with None, for a legacy client.
-        pub fn list_changed(subscription: Option<&Value>) -> String {
-            notification(
-                "notifications/tools/list_changed",
-                subscription.map(|id| json!({"_meta": {SUBSCRIPTION_KEY: id}})),
-            )
-        }
-
-        /// A result and then a cancellation, which is what clients read as a clean end.
-        pub fn end_subscription(id: &Value) -> [String; 2] {
-            let result = json!({"resultType": "complete", "_meta": {SUBSCRIPTION_KEY: id}});
-            let params = json!({"_meta": {SUBSCRIPTION_KEY: id}, "requestId": id});
-            [reply(id, Ok(json::text(&result)), MAX_REPLY), notification("notifications/cancelled", Some(params))]
-        }
     }
 
-    pub mod server {
-        //! Answers requests: takes them in order, starts calls, and announces changes.
+    mod server {
+        //! Takes messages in order, and turns the events of their invocations into replies.
         //!
         //! Each request is answered once, or not at all if it was cancelled.
 
-        use crate::catalog::tool::Tool;
-        use crate::catalog::{Catalog, call, lint};
-        use crate::dispatch::queue::{Entry, Queue, Slot};
-        use crate::exec::job::{JobId, Outcome};
-        use crate::exec::runner::{Event, Runner};
-        use crate::mcp::progress::Progress;
-        use crate::mcp::protocol;
-        use crate::mcp::protocol::{Body, Fault, Message, Request, Revision};
-        use crate::shell::setup::Setup;
+        use super::inbox::{Entry, Inbox, Need};
+        use super::jsonrpc::{self, Message, Request, RpcError};
+        use super::methods::{self, Context, Response};
+        use super::revision::{self, Body, Revision};
+        use super::slot::Slot;
+        use super::subscriptions::Subscriptions;
+        use crate::catalog::Catalog;
+        use crate::catalog::lint::LintReporter;
+        use crate::dispatch::{Engine, Event, InvocationId, Step};
+        use crate::shell::Mode;
         use crate::sys::Poll;
-        use crate::util::{json, log, words};
+        use crate::util::{json, log, text};
         use serde_json::{Value, json};
-        use std::rc::Rc;
-        use std::time::{Duration, Instant};
 
-        /// How often to look for a changed list. One is announced once two looks agree.
-        const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+        /// How many messages to answer before looking at the streams again.
+        const STEPS_PER_TURN: usize = 64;
 
         pub struct Server<'a> {
-            pub catalog: Catalog<'a>,
-            pub runner: Runner<'a>,
-            /// Messages for the client.
-            pub outbox: Vec<String>,
-            /// Set while the client is not reading, so that nothing more piles up for it.
-            pub is_congested: bool,
+            pub(super) engine: &'a mut Engine,
+            pub(super) subscriptions: Subscriptions,
             /// The call that has just ended, as the log names it.
-            pub ended_call: Option<String>,
-            setup: &'a Setup,
-            queue: Queue,
-            calls: Vec<Call>,
+            pub(super) ended_call: Option<String>,
+            inbox: Inbox,
+            pending: Vec<Pending>,
             negotiated: Option<Revision>,
-            /// Follows `initialize` as it arrives, where `negotiated` follows its answer.
-            takes_batches: bool,
-            listeners: Listeners,
-            teller: lint::Teller,
-            is_stopping: bool,
+            lint: LintReporter,
         }
 
-        struct Call {
-            job: JobId,
+        /// A request that waits for its invocation.
+        struct Pending {
+            invocation: InvocationId,
             slot: Slot,
             revision: Revision,
-            tool: Rc<Tool>,
+            /// As the log names it.
             label: String,
-            progress: Option<Progress>,
+            progress_token: Option<Value>,
             is_cancelled: bool,
         }
 
-        /// Who is to hear of a changed list, and what they last heard of.
-        #[derive(Default)]
-        struct Listeners {
-            legacy: bool,
-            /// Each open `subscriptions/listen`, and whether it is told of changes.
-            subscriptions: Vec<(Value, bool)>,
-            next_look: Option<Instant>,
-            announced: Option<u64>,
-            last_seen: Option<u64>,
-        }
-
         impl<'a> Server<'a> {
-            pub fn new(setup: &'a Setup, catalog: Catalog<'a>, runner: Runner<'a>) -> Self {
-                Server {
-                    catalog,
-                    runner,
-                    outbox: Vec::new(),
-                    is_congested: false,
-                    ended_call: None,
-                    setup,
-                    queue: Queue::default(),
-                    calls: Vec::new(),
-                    negotiated: None,
-                    takes_batches: false,
-                    listeners: Listeners::default(),
-                    teller: lint::Teller::default(),
-                    is_stopping: false,
-                }
-            }
-
-            /// Has a worker forked while we read the tools and name what is wrong with them.
-            pub fn warm_up(&mut self) {
-                self.runner.advance();
-                self.refresh();
-            }
-
-            pub fn refresh(&mut self) {
-                self.catalog.refresh(&mut self.runner);
-                self.tell_faults();
+            pub fn new(engine: &'a mut Engine) -> Self {
+                let (subscriptions, inbox, pending, lint) = Default::default();
+                Server { engine, subscriptions, ended_call: None, inbox, pending, negotiated: None, lint }
             }
 
             pub fn receive(&mut self, line: &[u8]) {
                 log::info(format_args!(
                     "Received: {}...",
-                    words::start(&words::decode(&line[..line.len().min(400)]), 100)
+                    text::start(&text::decode(&line[..line.len().min(400)]), 100)
                 ));
-                self.accept(protocol::parse(line, self.takes_batches), line.len());
+                self.accept(jsonrpc::parse(line, self.negotiated.is_some_and(Revision::has_batches)), line.len());
             }
 
-            /// Queues a message that took `size` bytes. Only a cancellation acts at once.
-            pub fn accept(&mut self, message: Message, size: usize) {
-                for entry in Entry::all(message, size) {
-                    match &entry.message {
+            /// Queues a message that took `bytes`. Only a cancellation acts at once.
+            pub fn accept(&mut self, message: Message, bytes: usize) {
+                let members = Slot::for_each_in(message);
+                let bytes = bytes / members.len();
+                for (message, slot) in members {
+                    match &message {
                         Message::Notification(method, params) if method == "notifications/cancelled" => {
                             self.cancel(&params["requestId"]);
                             continue;
                         }
-                        Message::Request(request) if request.method == "initialize" => {
-                            self.catalog.refresh_config();
-                            let version = protocol::negotiate(&request.params, self.catalog.pin());
-                            self.takes_batches = Revision::legacy(&version).has_batches();
-                        }
+                        Message::Request(request) if request.method == "initialize" => self.negotiate(request),
                         _ => {}
                     }
-                    self.queue.push(entry);
+                    let runs_bash =
+                        matches!(&message, Message::Request(request) if methods::runs_bash(&request.method));
+                    self.inbox.push(
+                        Entry::new(message, slot, self.negotiated, bytes),
+                        runs_bash,
+                        self.engine.dispatcher.has_room(),
+                    );
                 }
             }
 
-            /// Does what is due, and at most one queued request. Returns whether to call again.
-            pub fn step(&mut self) -> bool {
-                for event in self.runner.advance() {
-                    match event {
-                        Event::Progress(job, report) => {
-                            let call = self.calls.iter_mut().find(|call| call.job == job);
-                            if let Some(progress) = call.and_then(|call| call.progress.as_mut()) {
-                                self.outbox.extend(progress.report(&report, self.is_congested));
-                            }
-                        }
-                        Event::Ended(job, outcome) => self.conclude(job, *outcome),
+            /// Answers all that it has accepted.
+            pub fn run(&mut self) {
+                loop {
+                    let mut poll = Poll::new();
+                    self.work(&mut poll);
+                    if self.is_idle() {
+                        return;
+                    }
+                    self.engine.sleep(&mut poll);
+                }
+            }
+
+            /// Does what is due, and tells `poll` when there will be more.
+            pub(super) fn work(&mut self, poll: &mut Poll) {
+                if (0..STEPS_PER_TURN).all(|_| self.step()) {
+                    poll.until(Some(std::time::Instant::now()));
+                }
+                if !self.is_stopping() && !self.engine.stdout.is_congested() {
+                    poll.until(self.inbox.next_deadline());
+                    poll.until(self.subscriptions.next_look);
+                }
+            }
+
+            pub(super) fn is_idle(&self) -> bool {
+                self.pending.is_empty() && self.inbox.is_empty() && self.engine.is_flushed()
+            }
+
+            pub(super) fn is_stopping(&self) -> bool {
+                self.engine.dispatcher.is_stopping()
+            }
+
+            pub(super) fn wants_input(&self) -> bool {
+                !self.is_stopping() && !self.inbox.is_full()
+            }
+
+            pub(super) fn running_call(&self) -> Option<&str> {
+                self.pending.first().map(|call| call.label.as_str())
+            }
+
+            pub(super) fn catalog(&self) -> &Catalog {
+                &self.engine.dispatcher.catalog
+            }
+
+            pub(super) fn send(&mut self, lines: impl IntoIterator<Item = String>) {
+                lines.into_iter().for_each(|line| self.engine.stdout.send(line + "\n"));
+            }
+
+            /// Delivers events, and takes at most one message. Returns whether to call again.
+            fn step(&mut self) -> bool {
+                if self.is_stopping() {
+                    self.inbox = Inbox::default();
+                    self.pending.iter_mut().for_each(Pending::cancel);
+                }
+                self.engine.dispatcher.holds_progress = self.engine.stdout.is_congested();
+                for (invocation, event) in self.engine.dispatcher.advance() {
+                    self.deliver(invocation, event);
+                }
+                // While the client is not reading, nothing more may pile up for it.
+                if self.is_stopping() || self.engine.stdout.is_congested() {
+                    return self.engine.dispatcher.has_work();
+                }
+                let lines = self.subscriptions.look(&mut self.engine.dispatcher.catalog);
+                self.send(lines);
+                let has_taken = self.take_next();
+                if self.is_serving() {
+                    self.lint.report(&self.engine.dispatcher.catalog);
+                }
+                has_taken || self.engine.dispatcher.has_work()
+            }
+
+            fn take_next(&mut self) -> bool {
+                let dispatcher = &mut self.engine.dispatcher;
+                if let Some(entry) = self.inbox.pop_provided(&dispatcher.catalog) {
+                    self.answer(entry);
+                    return true;
+                }
+                let Some(entry) = self.inbox.pop(dispatcher.has_room()) else { return false };
+                if let Message::Request(request) = &entry.message
+                    && request.method != "ping"
+                {
+                    // Once each, or a provider that keeps changing would hold the queue for ever.
+                    dispatcher.catalog.refresh();
+                    let need = methods::need(request, &dispatcher.catalog);
+                    if need == Need::Retries {
+                        dispatcher.catalog.retry_providers();
+                    }
+                    if !need.is_met(&dispatcher.catalog) {
+                        self.inbox.await_providers(entry, need);
+                        return true;
                     }
                 }
-                if !self.outbox.is_empty() {
-                    return true;
-                }
-                if self.is_stopping || self.is_congested {
-                    return self.runner.has_news();
-                }
-                let waiting = self.calls.iter_mut().filter_map(|call| call.progress.as_mut());
-                self.outbox.extend(waiting.filter_map(Progress::release));
-                self.look_for_changes();
-                let next = if self.is_next_due() { self.queue.pop() } else { self.queue.overdue_ping() };
-                next.map(|entry| self.dispatch(entry)).is_some() || self.runner.has_news()
+                self.answer(entry);
+                true
             }
 
-            pub fn watch(&self, poll: &mut Poll) {
-                self.runner.watch(poll);
-                if !self.is_stopping && !self.is_congested {
-                    poll.until(self.queue.ping_deadline());
-                    poll.until(self.listeners.next_look);
-                    self.calls.iter().for_each(|call| poll.until(call.progress.as_ref().and_then(Progress::deadline)));
-                }
-            }
-
-            /// Stops dispatch for good, and ends every job as a cancellation does.
-            pub fn stop(&mut self) {
-                self.is_stopping = true;
-                self.queue = Queue::default();
-                self.calls.iter_mut().for_each(Call::cancel);
-                self.runner.stop();
-            }
-
-            pub fn end_subscriptions(&mut self) {
-                for (id, _) in std::mem::take(&mut self.listeners).subscriptions {
-                    self.outbox.extend(protocol::end_subscription(&id).into_iter().filter(|_| !self.is_stopping));
-                }
-            }
-
-            pub fn is_stopping(&self) -> bool {
-                self.is_stopping
-            }
-
-            pub fn is_idle(&self) -> bool {
-                self.runner.is_idle() && (self.queue.is_empty() || self.is_stopping)
-            }
-
-            pub fn wants_input(&self) -> bool {
-                !self.is_stopping && !self.queue.is_full()
-            }
-
-            pub fn running_call(&self) -> Option<String> {
-                self.calls.first().map(|call| call.label.clone())
-            }
-
-            /// Whether the oldest request may go now.
-            fn is_next_due(&mut self) -> bool {
-                let is_shared = self.calls.iter().all(|call| call.tool.is_read_only());
-                if !is_shared || self.calls.len() >= self.setup.max_parallel {
-                    return false;
-                }
-                let Some(entry) = self.queue.front() else { return false };
-                let Message::Request(request) = &entry.message else { return true };
-                if request.method == "ping" {
-                    return true;
-                }
-                // Once each, or a provider that keeps changing would hold the queue for ever.
-                if !std::mem::replace(&mut entry.has_refreshed, true) {
-                    self.catalog.refresh(&mut self.runner);
-                }
-                let name = request.params["name"].as_str().filter(|_| request.method == "tools/call");
-                let tool = name.and_then(|name| self.catalog.named(name).first());
-                let is_settled = tool.is_some_and(|tool| tool.provider.is_none()) || !self.catalog.is_discovering();
-                let is_due = is_settled && (self.calls.is_empty() || tool.is_none_or(|tool| tool.is_read_only()));
-                self.tell_faults();
-                is_due
-            }
-
-            fn dispatch(&mut self, Entry { message, slot, .. }: Entry) {
+            fn answer(&mut self, Entry { message, slot, negotiated, .. }: Entry) {
+                let legacy = negotiated.unwrap_or_else(|| Revision::legacy(self.catalog().pinned_version()));
                 match message {
                     Message::Request(request) => match Revision::of_request(&request.params) {
-                        Ok(modern) => {
-                            let shape = || self.negotiated.unwrap_or_else(|| Revision::legacy(self.catalog.pin()));
-                            self.answer(request, modern.unwrap_or_else(shape), slot);
-                        }
-                        Err(fault) => self.reply(slot, Err(fault)),
+                        Ok(modern) => self.respond(request, modern.unwrap_or(legacy), slot),
+                        Err(error) => self.reply(slot, legacy, Err(error)),
                     },
-                    Message::Invalid(_, fault) => self.reply(slot, Err(fault)),
+                    Message::Invalid(_, error) => self.reply(slot, legacy, Err(error)),
                     Message::Notification(method, _) if method == "notifications/initialized" => {
                         log::info(format_args!("Client initialized"));
-                        self.listeners.legacy = true;
-                        self.start_looking();
+                        self.engine.dispatcher.catalog.refresh_config();
+                        self.subscriptions.add_legacy_client(&self.engine.dispatcher.catalog);
                     }
                     Message::Notification(method, _) => log::info(format_args!("Received notification: {method}")),
                     Message::Batch(_) => {}
                 }
             }
 
-            fn answer(&mut self, request: Request, revision: Revision, slot: Slot) {
-                let Request { method, params, .. } = request;
-                let modern = revision == Revision::MODERN;
-                let result = match method.as_str() {
-                    "tools/call" => return self.start_call(params, revision, slot),
-                    "ping" if !modern => Ok(json!({}).into()),
-                    "initialize" if !modern => {
-                        log::info(format_args!("Handling initialize request"));
-                        let version = protocol::negotiate(&params, self.catalog.pin());
-                        self.negotiated = Some(Revision::legacy(&version));
-                        self.catalog.profile().map(|profile| protocol::initialized(version, profile).into())
+            fn respond(&mut self, Request { id, method, params }: Request, revision: Revision, slot: Slot) {
+                // A public function prints its reply and nothing else.
+                let progress_token = Some(&params["_meta"]["progressToken"])
+                    .filter(|token| jsonrpc::is_id(token) && self.is_serving())
+                    .cloned();
+                let (max_reply_bytes, wants_progress) = (slot.max_reply_bytes(), progress_token.is_some());
+                match methods::respond(
+                    self,
+                    &method,
+                    Context { id: &id, params, revision, max_reply_bytes, wants_progress },
+                ) {
+                    Ok(Response::Now(body)) => self.reply(slot, revision, Ok(body)),
+                    Ok(Response::Invoke(handler, arguments)) => {
+                        let label = format!("{method} {} ({})", json::brief(&id), handler.name());
+                        let invocation = self.engine.dispatcher.submit(handler, arguments);
+                        self.pending.push(Pending {
+                            invocation,
+                            slot,
+                            revision,
+                            label,
+                            progress_token,
+                            is_cancelled: false,
+                        });
                     }
-                    "server/discover" if modern => {
-                        self.catalog.profile().map(|profile| protocol::discovered(profile).into())
-                    }
-                    "subscriptions/listen" if modern && params["notifications"].is_object() => {
-                        return self.listen(&params, slot);
-                    }
-                    "subscriptions/listen" if modern => {
-                        Err(Fault::params("Invalid params: notifications must be an object"))
-                    }
-                    "tools/list" => {
-                        log::info(format_args!("Handling tools/list request"));
-                        // A client that has seen a passing state must hear of its end too.
-                        self.listeners.announced.take_if(|heard| Some(*heard) != self.catalog.fingerprint());
-                        match json::given(&params["cursor"]).filter(|cursor| *cursor != "") {
-                            Some(_) => Err(Fault::params("Invalid params: unknown cursor; the list has one page")),
-                            None => self.catalog.listing().map(|tools| Body::list("tools", tools, revision)),
-                        }
-                    }
-                    _ => {
-                        match protocol::empty_list(&method).filter(|(capability, _)| self.catalog.offers(capability)) {
-                            Some((_, member)) => Ok(Body::list(member, "[]", revision)),
-                            None => {
-                                log::error(format_args!("Unknown method: {method}"));
-                                Err(Fault::new(protocol::NOT_FOUND, format!("Method not found: {method}")))
-                            }
-                        }
-                    }
-                };
-                self.reply(slot, self.render(result, revision));
-            }
-
-            fn start_call(&mut self, mut params: Value, revision: Revision, slot: Slot) {
-                let progress = Progress::new(&params, revision).filter(|_| self.setup.reports_progress());
-                match call::prepare(&self.catalog, &mut params, revision) {
-                    Ok((tool, mut task)) => {
-                        let label = format!("tools/call {} ({})", json::brief(&slot.id), tool.name);
-                        task.wants_progress = progress.is_some();
-                        let job = self.runner.start(task);
-                        self.calls.push(Call { job, slot, revision, tool, label, progress, is_cancelled: false });
-                    }
-                    Err(answer) => self.reply(slot, self.render(answer, revision)),
+                    Ok(Response::Open) => self.send(slot.fill(None)),
+                    Err(error) => self.reply(slot, revision, Err(error)),
                 }
             }
 
-            fn conclude(&mut self, job: JobId, outcome: Outcome) {
-                let Some(index) = self.calls.iter().position(|call| call.job == job) else {
-                    self.catalog.discovered(job, outcome, &mut self.runner);
-                    return self.tell_faults();
+            fn deliver(&mut self, invocation: InvocationId, event: Event) {
+                let Some(index) = self.pending.iter().position(|call| call.invocation == invocation) else { return };
+                let answer = match event {
+                    Event::Progress(step) => return self.send(self.pending[index].progress_notification(step)),
+                    Event::Ended(answer) => answer,
                 };
-                let Call { slot, revision, tool, label, progress, is_cancelled, .. } = self.calls.remove(index);
-                if is_cancelled {
-                    log::info(format_args!("Cancelled {label}"));
-                    self.outbox.extend(slot.fill(None));
-                } else {
-                    self.outbox.extend(progress.and_then(Progress::into_last));
-                    let result = call::conclude(&tool, outcome, self.setup, revision, slot.room());
-                    self.reply(slot, self.render(result, revision));
+                let Pending { slot, revision, label, .. } = self.pending.remove(index);
+                match answer {
+                    Some(answer) => {
+                        let result = answer.map(|result| revision.adapt(result).into());
+                        self.reply(slot, revision, result.map_err(|refusal| revision.error(refusal)));
+                    }
+                    None => {
+                        log::info(format_args!("Cancelled {label}"));
+                        self.send(slot.fill(None));
+                    }
                 }
                 self.ended_call = Some(label);
             }
 
-            fn render<'b>(
-                &self,
-                result: Result<impl Into<Body<'b>>, Fault>,
-                revision: Revision,
-            ) -> Result<String, Fault> {
-                result.map(|body| body.into().text(revision, || self.catalog.server_info()))
+            fn reply(&mut self, slot: Slot, revision: Revision, result: Result<Body, RpcError>) {
+                let result = result.map(|body| body.text(revision, || self.catalog().server_info()));
+                let line = jsonrpc::reply(&slot.id, result, slot.max_reply_bytes());
+                log::write("RESPONSE", format_args!("{}...", text::start(&line, 100)));
+                self.send(slot.fill(Some(line)));
             }
 
-            fn reply(&mut self, slot: Slot, result: Result<String, Fault>) {
-                let line = protocol::reply(&slot.id, result, slot.room());
-                log::write("RESPONSE", format_args!("{}...", words::start(&line, 100)));
-                self.outbox.extend(slot.fill(Some(line)));
+            /// As `initialize` arrives, since it decides how the very next line is read.
+            fn negotiate(&mut self, request: &Request) {
+                if matches!(Revision::of_request(&request.params), Ok(None)) {
+                    self.engine.dispatcher.catalog.refresh_config();
+                    let version = revision::negotiate(&request.params, self.catalog().pinned_version());
+                    self.negotiated = Some(Revision::legacy(&version));
+                }
             }
 
             fn cancel(&mut self, id: &Value) {
-                let subscriptions = &mut self.listeners.subscriptions;
                 if let Some(call) =
-                    self.calls.iter_mut().find(|call| !call.is_cancelled && json::equal(&call.slot.id, id))
+                    self.pending.iter_mut().find(|call| !call.is_cancelled && json::equal(&call.slot.id, id))
                 {
                     call.cancel();
-                    self.runner.cancel(call.job);
-                } else if let Some(entry) = self.queue.withdraw(id) {
+                    self.engine.dispatcher.cancel(call.invocation);
+                } else if let Some(slot) = self.inbox.withdraw(id) {
                     log::info(format_args!("Cancelled queued request {}", json::brief(id)));
-                    self.outbox.extend(entry.slot.fill(None));
-                } else if let Some(index) = subscriptions.iter().position(|(open, _)| json::equal(open, id)) {
-                    subscriptions.remove(index);
-                } else {
+                    self.send(slot.fill(None));
+                } else if !self.subscriptions.cancel(id) {
                     log::info(format_args!("Cancellation received with nothing in flight; dropped"));
                 }
             }
 
-            fn listen(&mut self, params: &Value, slot: Slot) {
-                self.start_looking();
-                let is_told = params["notifications"]["toolsListChanged"] == true && self.catalog.announces_changes();
-                self.outbox.push(protocol::acknowledge(&slot.id, is_told));
-                self.listeners.subscriptions.push((slot.id.clone(), is_told));
-                self.outbox.extend(slot.fill(None));
-            }
-
-            fn start_looking(&mut self) {
-                self.catalog.refresh_config();
-                if self.listeners.next_look.is_none() && self.catalog.announces_changes() {
-                    self.listeners.announced = self.catalog.fingerprint();
-                    self.listeners.next_look = Some(Instant::now() + LOOK_INTERVAL);
-                }
-            }
-
-            fn look_for_changes(&mut self) {
-                let listeners = &mut self.listeners;
-                if listeners.next_look.is_none_or(|due| Instant::now() < due) {
-                    return;
-                }
-                let told = listeners.subscriptions.iter().filter(|(_, is_told)| *is_told).map(|(id, _)| Some(id));
-                let told: Vec<_> = told.chain(listeners.legacy.then_some(None)).collect();
-                listeners.next_look = (!told.is_empty()).then(|| Instant::now() + LOOK_INTERVAL);
-                self.catalog.refresh(&mut self.runner);
-                let seen = self.catalog.fingerprint();
-                let is_steady = std::mem::replace(&mut listeners.last_seen, seen) == seen;
-                if is_steady && seen.is_some() && seen != listeners.announced {
-                    listeners.announced = seen;
-                    self.outbox.extend(told.into_iter().map(protocol::list_changed));
-                }
-                self.tell_faults();
-            }
-
-            fn tell_faults(&mut self) {
-                if self.setup.is_serving() && !self.is_stopping {
-                    self.teller.tell(&self.catalog);
-                }
+            fn is_serving(&self) -> bool {
+                self.catalog().script.mode == Mode::Serve
             }
         }
 
-        impl Call {
+        impl Pending {
             fn cancel(&mut self) {
                 if !std::mem::replace(&mut self.is_cancelled, true) {
                     log::info(format_args!("Cancelling in-flight {}", self.label));
-                    self.progress = None;
-                }
-            }
-        }
-    }
-}
-
-mod dispatch {
-    //! The loop and the queue.
-
-    pub mod engine {
-        //! The one loop: sleeps until a stream, a job, a signal or a deadline needs something.
-
-        use crate::catalog::Catalog;
-        use crate::exec::group::Session;
-        use crate::exec::runner::Runner;
-        use crate::exec::shell::Shell;
-        use crate::mcp::protocol;
-        use crate::mcp::server::Server;
-        use crate::shell::setup::Setup;
-        use crate::sys;
-        use crate::sys::Poll;
-        use crate::util::framing::{Line, Lines};
-        use crate::util::outlet::Outlet;
-        use crate::util::{json, log};
-        use std::fs::File;
-        use std::io::{ErrorKind, Read};
-        use std::time::Instant;
-
-        /// How many queued requests to answer before looking at the streams again.
-        const STEPS_PER_TURN: usize = 64;
-
-        pub struct Engine<'a> {
-            pub server: Server<'a>,
-            client: Outlet,
-            input: Option<Input>,
-            signals: File,
-            /// The signal that the shell is to die by.
-            signal: Option<&'static str>,
-            /// Stderr is then a person's, and waited for like stdout. A host may never read it.
-            is_cli: bool,
-        }
-
-        struct Input {
-            file: File,
-            lines: Lines,
-            /// Whether the unfinished line was there when a call ended.
-            outlived_call: bool,
-        }
-
-        impl<'a> Engine<'a> {
-            pub fn new(
-                setup: &'a Setup,
-                catalog: Catalog<'a>,
-                shell: Shell,
-                session: Session,
-                client: File,
-                signals: File,
-            ) -> Self {
-                let server = Server::new(setup, catalog, Runner::new(setup, shell, session));
-                Engine {
-                    server,
-                    client: Outlet::new(client),
-                    input: None,
-                    signals,
-                    signal: None,
-                    is_cli: setup.mode == "cli",
                 }
             }
 
-            pub fn serve(&mut self) -> u8 {
-                log::info(format_args!("MCP Server starting..."));
-                let lines = Lines::new(protocol::MAX_REQUEST);
-                self.input = sys::duplicate(0).ok().map(|file| Input { file, lines, outlived_call: false });
-                self.server.warm_up();
-                self.run(Some);
-                self.server.end_subscriptions();
-                self.run(Some);
-                log::info(format_args!("MCP Server shutting down"));
-                0
-            }
-
-            /// Reads the tools, and waits for any providers to list theirs.
-            pub fn load_catalog(&mut self) {
-                self.server.refresh();
-                self.run(Some);
-            }
-
-            pub fn print(&mut self, text: String) {
-                self.client.send(text);
-                self.run(Some);
-            }
-
-            /// All of stdin, unless a signal comes first.
-            pub fn read_input(&mut self) -> Result<Vec<u8>, String> {
-                let mut bytes = Vec::new();
-                let Ok(stdin) = sys::duplicate(0) else { return Ok(bytes) };
-                while !self.server.is_stopping() {
-                    if self.turn(Some(&stdin), None) && !read_more(&stdin, &mut bytes) {
-                        return Ok(bytes);
-                    }
-                    if bytes.len() > protocol::MAX_REQUEST {
-                        return Err("the arguments are larger than 64 MiB".into());
-                    }
+            fn progress_notification(&self, Step { done, total, message }: Step) -> Option<String> {
+                let mut params = json!({"progressToken": self.progress_token.as_ref()?, "progress": done});
+                if let Some(total) = total {
+                    params["total"] = total;
                 }
-                Err("interrupted".into())
-            }
-
-            /// Runs until nothing is left to do. `route` sees each message for the client,
-            /// and returns what to write in its place.
-            pub fn run(&mut self, mut route: impl FnMut(String) -> Option<String>) {
-                loop {
-                    let mut steps = 0;
-                    loop {
-                        self.server.is_congested = self.client.is_congested();
-                        let moved = self.server.step();
-                        self.deliver(&mut route);
-                        steps += 1;
-                        if !moved || steps == STEPS_PER_TURN {
-                            break;
-                        }
-                    }
-                    if self.client.is_broken() {
-                        self.stop(Some("PIPE"));
-                    }
-                    let is_drained =
-                        self.input.is_none() && self.client.is_flushed() && (!self.is_cli || log::is_flushed());
-                    if self.server.is_idle() && (is_drained || self.server.is_stopping()) {
-                        return;
-                    }
-                    let input = self.input.take();
-                    let wanted = input.as_ref().filter(|_| self.server.wants_input());
-                    let has_input =
-                        self.turn(wanted.map(|input| &input.file), (steps == STEPS_PER_TURN).then(Instant::now));
-                    self.input = if has_input { input.and_then(|input| self.read(input)) } else { input };
+                if !message.is_empty() && self.revision.has_progress_messages() {
+                    params["message"] = message.into();
                 }
-            }
-
-            /// Ends the lanes, and tells the shell how to go on.
-            pub fn finish(mut self, status: u8) {
-                self.server.runner.lanes.close();
-                self.run(Some);
-                log::flush();
-                self.server.runner.lanes.shell.dismiss(status, self.signal);
-            }
-
-            /// Sleeps once, and serves everything but `input`. Returns whether that can be read.
-            fn turn(&mut self, input: Option<&File>, deadline: Option<Instant>) -> bool {
-                let mut poll = Poll::new();
-                poll.until(deadline);
-                poll.read(&self.signals);
-                input.inspect(|input| poll.read(input));
-                self.client.watch(&mut poll);
-                log::with_stderr(|stderr| stderr.watch(&mut poll));
-                self.server.watch(&mut poll);
-                poll.sleep();
-                let mut signal = [0];
-                if poll.can_read(&self.signals) && self.signals.read_exact(&mut signal).is_ok() {
-                    let known = sys::STOP_SIGNALS.iter().find(|(number, _)| *number == i32::from(signal[0]));
-                    self.stop(known.map(|(_, name)| *name));
-                }
-                self.client.resume(&poll);
-                log::with_stderr(|stderr| _ = stderr.resume(&poll));
-                self.server.runner.receive(&poll);
-                if self.server.runner.lanes.shell.is_gone() {
-                    self.stop(None);
-                }
-                input.is_some_and(|input| poll.can_read(input))
-            }
-
-            fn stop(&mut self, signal: Option<&'static str>) {
-                self.signal = self.signal.or(signal);
-                self.server.stop();
-            }
-
-            fn deliver(&mut self, route: &mut impl FnMut(String) -> Option<String>) {
-                if let (Some(call), Some(input)) = (self.server.ended_call.take(), &mut self.input)
-                    && !input.lines.pending().is_empty()
-                    && !std::mem::replace(&mut input.outlived_call, true)
-                {
-                    let length = input.lines.pending_characters();
-                    log::info(format_args!(
-                        "Handing a partial line of {length} characters out of {call} to the read loop"
-                    ));
-                }
-                for line in self.server.outbox.drain(..).filter_map(route) {
-                    self.client.send(line + "\n");
-                }
-            }
-
-            /// Returns the input, unless it has ended.
-            fn read(&mut self, mut input: Input) -> Option<Input> {
-                let is_open = read_more(&input.file, input.lines.buffer());
-                while let Some(line) = input.lines.next() {
-                    input.outlived_call = false;
-                    self.submit(line);
-                }
-                if is_open {
-                    return Some(input);
-                }
-                let (length, call) = (input.lines.pending_characters(), self.server.running_call());
-                match input.lines.last() {
-                    Line::Whole(text)
-                        if length > 0 && (input.outlived_call || call.is_some()) && json::parse(text).is_err() =>
-                    {
-                        let during = call.map(|call| format!(" during {call}")).unwrap_or_default();
-                        log::warn(format_args!("Discarding a partial line of {length} characters left by EOF{during}"));
-                    }
-                    line => self.submit(line),
-                }
-                None
-            }
-
-            fn submit(&mut self, line: Line) {
-                match line {
-                    Line::Whole([]) => {}
-                    Line::Whole(text) => self.server.receive(text),
-                    Line::TooLong(outline) => {
-                        self.server.accept(protocol::past_limit(&outline, "the line is longer than 64 MiB"), 0);
-                    }
-                }
-            }
-        }
-
-        /// Returns false at the end of the stream. Any lasting error is an end too.
-        fn read_more(file: &File, buffer: &mut Vec<u8>) -> bool {
-            match sys::read_some(file, buffer, 1 << 16) {
-                Ok(count) => count > 0,
-                Err(error) => matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted),
+                Some(jsonrpc::notification("notifications/progress", Some(params)))
             }
         }
     }
 
-    pub mod queue {
-        //! Holds messages until their turn, and gathers the replies of a batch.
+    mod slot {
+        //! The right to answer one request. Answering uses it up.
 
-        use crate::mcp::protocol::{MAX_REPLY, Message};
-        use crate::util::json;
+        use super::jsonrpc::{MAX_REPLY, Message};
         use serde_json::Value;
         use std::cell::RefCell;
-        use std::collections::BTreeMap;
         use std::rc::Rc;
-        use std::time::{Duration, Instant};
 
-        const MAX_BYTES: usize = 64 << 20;
-        /// What an entry takes beyond its text, and what a reply needs at least.
-        const OVERHEAD: usize = 512;
-        const PING_PATIENCE: Duration = Duration::from_secs(3);
+        /// What a reply needs at least.
+        const MIN_REPLY: usize = 512;
 
-        #[derive(Default)]
-        pub struct Queue {
-            /// By order of arrival.
-            entries: BTreeMap<u64, Entry>,
-            /// When each waiting ping is answered out of turn.
-            pings: BTreeMap<u64, Instant>,
-            arrivals: u64,
-            bytes: usize,
-        }
-
-        pub struct Entry {
-            pub message: Message,
-            pub slot: Slot,
-            pub has_refreshed: bool,
-            bytes: usize,
-        }
-
-        /// The right to answer one request. Answering uses it up.
         pub struct Slot {
             pub id: Value,
-            /// The replies so far. The last holder sends them.
+            /// The replies of its batch so far. The last holder sends them.
             batch: Option<Rc<RefCell<String>>>,
         }
 
-        impl Entry {
-            /// One entry, or one for each member of a batch.
-            pub fn all(message: Message, size: usize) -> Vec<Entry> {
+        impl Slot {
+            /// The message, or each member of a batch, with its slot.
+            pub fn for_each_in(message: Message) -> Vec<(Message, Slot)> {
                 let (messages, batch) = match message {
                     Message::Batch(messages) => (messages, Some(Rc::default())),
                     message => (vec![message], None),
                 };
-                let bytes = OVERHEAD + size / messages.len();
-                let entry = |message: Message| {
+                let with_slot = |message: Message| {
                     let id = message.id().cloned();
-                    let slot = Slot { batch: id.as_ref().and(batch.clone()), id: id.unwrap_or_default() };
-                    Entry { message, slot, has_refreshed: false, bytes }
+                    (message, Slot { batch: id.as_ref().and(batch.clone()), id: id.unwrap_or_default() })
                 };
-                messages.into_iter().map(entry).collect()
+                messages.into_iter().map(with_slot).collect()
             }
 
-            fn method(&self) -> Option<&str> {
-                if let Message::Request(request) = &self.message { Some(&request.method) } else { None }
-            }
-        }
-
-        impl Slot {
-            /// How long the reply may be.
-            pub fn room(&self) -> usize {
-                let taken = |batch: &Rc<RefCell<String>>| batch.borrow().len() + OVERHEAD * Rc::strong_count(batch);
-                MAX_REPLY.saturating_sub(self.batch.as_ref().map_or(0, taken)).max(OVERHEAD)
+            pub fn max_reply_bytes(&self) -> usize {
+                let taken = |batch: &Rc<RefCell<String>>| batch.borrow().len() + MIN_REPLY * Rc::strong_count(batch);
+                MAX_REPLY.saturating_sub(self.batch.as_ref().map_or(0, taken)).max(MIN_REPLY)
             }
 
             /// Takes the reply, if there is one, and returns the line that can now be sent.
@@ -1666,40 +1500,646 @@ mod dispatch {
                 Some(format!("[{}]", Rc::into_inner(batch)?.borrow().get(1..)?))
             }
         }
+    }
 
-        impl Queue {
-            pub fn push(&mut self, entry: Entry) {
-                self.arrivals += 1;
-                self.bytes += entry.bytes;
-                if entry.method() == Some("ping") {
-                    self.pings.insert(self.arrivals, Instant::now() + PING_PATIENCE);
+    mod stdio {
+        //! The stdio transport: a line for each message, until the input ends or the client has gone.
+
+        use super::jsonrpc::{self, MAX_REQUEST};
+        use super::server::Server;
+        use crate::dispatch::Engine;
+        use crate::sys::{self, Poll};
+        use crate::util::lines::{Line, Lines};
+        use crate::util::{json, log};
+        use std::fs::File;
+        use std::io::ErrorKind;
+        use std::time::{Duration, Instant};
+
+        /// How often to check that the client is there, while its input cannot tell us.
+        const CLIENT_CHECK: Duration = Duration::from_millis(50);
+
+        pub fn serve(engine: &mut Engine) {
+            log::info(format_args!("MCP Server starting..."));
+            // A worker is forked while we read the tools.
+            engine.dispatcher.advance();
+            engine.dispatcher.catalog.refresh();
+            let mut server = Server::new(engine);
+            let mut input =
+                sys::duplicate(0).ok().map(|file| Input { file, lines: Lines::new(MAX_REQUEST), outlived_call: false });
+            loop {
+                let mut poll = Poll::new();
+                server.work(&mut poll);
+                if let (Some(call), Some(input)) = (server.ended_call.take(), &mut input) {
+                    input.note_end_of(&call);
                 }
-                self.entries.insert(self.arrivals, entry);
+                if server.is_idle() && (input.is_none() || server.is_stopping()) {
+                    break;
+                }
+                match input.as_ref().filter(|_| server.wants_input()) {
+                    Some(input) => poll.read(&input.file),
+                    None => {
+                        server.engine.stdout.check_reader();
+                        poll.until(Some(Instant::now() + CLIENT_CHECK));
+                    }
+                }
+                server.engine.sleep(&mut poll);
+                input.take_if(|input| poll.can_read(&input.file) && !input.read(&mut server));
+            }
+            if !server.is_stopping() {
+                let endings = std::mem::take(&mut server.subscriptions).end();
+                server.send(endings);
+                server.run();
+            }
+            log::info(format_args!("MCP Server shutting down"));
+        }
+
+        /// Returns false at the end of the stream. Any lasting error is an end too.
+        pub fn read_more(file: &File, buffer: &mut Vec<u8>) -> bool {
+            match sys::read_some(file, buffer, 1 << 16) {
+                Ok(count) => count > 0,
+                Err(error) => matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted),
+            }
+        }
+
+        struct Input {
+            file: File,
+            lines: Lines,
+            /// Whether the unfinished line was there when a call ended.
+            outlived_call: bool,
+        }
+
+        impl Input {
+            fn note_end_of(&mut self, call: &str) {
+                if !self.lines.pending().is_empty() && !std::mem::replace(&mut self.outlived_call, true) {
+                    let length = self.lines.pending_characters();
+                    log::info(format_args!(
+                        "Handing a partial line of {length} characters out of {call} to the read loop"
+                    ));
+                }
             }
 
-            pub fn front(&mut self) -> Option<&mut Entry> {
-                self.entries.values_mut().next()
+            /// Returns false once the input has ended.
+            fn read(&mut self, server: &mut Server) -> bool {
+                let is_open = read_more(&self.file, self.lines.buffer());
+                while let Some(line) = self.lines.next() {
+                    self.outlived_call = false;
+                    submit(line, server);
+                }
+                if is_open {
+                    return true;
+                }
+                let (length, call) = (self.lines.pending_characters(), server.running_call());
+                match self.lines.last() {
+                    Line::Whole(text)
+                        if length > 0 && (self.outlived_call || call.is_some()) && json::parse(text).is_err() =>
+                    {
+                        let during = call.map(|call| format!(" during {call}")).unwrap_or_default();
+                        log::warn(format_args!("Discarding a partial line of {length} characters left by EOF{during}"));
+                    }
+                    line => submit(line, server),
+                }
+                false
+            }
+        }
+
+        fn submit(line: Line, server: &mut Server) {
+            match line {
+                Line::Whole([]) => {}
+                Line::Whole(text) => server.receive(text),
+                Line::TooLong(outline) => {
+                    server.accept(jsonrpc::past_limit(&outline, "the line is longer than 64 MiB"), 0)
+                }
+            }
+        }
+    }
+
+    mod subscriptions {
+        //! `subscriptions/listen`, and telling clients of both eras that the list has changed.
+
+        use super::jsonrpc::{self, MAX_REPLY, RpcError, notification};
+        use super::methods::{Context, Response};
+        use super::server::Server;
+        use crate::catalog::Catalog;
+        use crate::util::json;
+        use serde_json::{Value, json};
+        use std::time::{Duration, Instant};
+
+        const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
+        /// How often to look for a changed list. One is announced once two looks agree.
+        const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+
+        /// Who is to hear of a changed list, and what they last heard of.
+        #[derive(Default)]
+        pub struct Subscriptions {
+            pub next_look: Option<Instant>,
+            has_legacy_client: bool,
+            /// The id of each open request, and whether it is told of changes.
+            open: Vec<(Value, bool)>,
+            announced: Option<u64>,
+            last_seen: Option<u64>,
+        }
+
+        pub fn listen(server: &mut Server, Context { id, params, .. }: Context) -> Result<Response, RpcError> {
+            if !params["notifications"].is_object() {
+                return Err(RpcError::params("Invalid params: notifications must be an object"));
+            }
+            let catalog = &server.engine.dispatcher.catalog;
+            let is_told = params["notifications"]["toolsListChanged"] == true && catalog.announces_changes();
+            server.subscriptions.start_looking(catalog);
+            server.subscriptions.open.push((id.clone(), is_told));
+            let granted = if is_told { json!({"toolsListChanged": true}) } else { json!({}) };
+            let params = json!({"_meta": {SUBSCRIPTION_KEY: id}, "notifications": granted});
+            server.send([notification("notifications/subscriptions/acknowledged", Some(params))]);
+            Ok(Response::Open)
+        }
+
+        impl Subscriptions {
+            pub fn add_legacy_client(&mut self, catalog: &Catalog) {
+                self.has_legacy_client = true;
+                self.start_looking(catalog);
             }
 
-            pub fn pop(&mut self) -> Option<Entry> {
+            /// Returns whether there was one with this id.
+            pub fn cancel(&mut self, id: &Value) -> bool {
+                self.open
+                    .iter()
+                    .position(|(open, _)| json::equal(open, id))
+                    .map(|index| self.open.remove(index))
+                    .is_some()
+            }
+
+            /// A client that has seen a passing state must hear of its end too.
+            pub fn saw_list(&mut self, fingerprint: Option<u64>) {
+                self.announced.take_if(|heard| Some(*heard) != fingerprint);
+            }
+
+            /// Looks for a change if it is time to, and returns the notifications.
+            pub fn look(&mut self, catalog: &mut Catalog) -> Vec<String> {
+                if self.next_look.is_none_or(|due| Instant::now() < due) {
+                    return Vec::new();
+                }
+                let told = self.open.iter().filter(|(_, is_told)| *is_told);
+                let told = told.map(|(id, _)| Some(json!({"_meta": {SUBSCRIPTION_KEY: id}})));
+                let told: Vec<_> = told.chain(self.has_legacy_client.then_some(None)).collect();
+                self.next_look = (!told.is_empty()).then(|| Instant::now() + LOOK_INTERVAL);
+                catalog.refresh();
+                let seen = catalog.fingerprint();
+                let is_steady = std::mem::replace(&mut self.last_seen, seen) == seen;
+                if !is_steady || seen.is_none() || seen == self.announced {
+                    return Vec::new();
+                }
+                self.announced = seen;
+                told.into_iter().map(|params| notification("notifications/tools/list_changed", params)).collect()
+            }
+
+            /// For each, a result and then a cancellation, which is what clients read as a clean end.
+            pub fn end(self) -> impl Iterator<Item = String> {
+                self.open.into_iter().flat_map(|(id, _)| {
+                    let result = json!({"resultType": "complete", "_meta": {SUBSCRIPTION_KEY: id}});
+                    let params = json!({"_meta": {SUBSCRIPTION_KEY: id}, "requestId": id});
+                    [
+                        jsonrpc::reply(&id, Ok(json::text(&result)), MAX_REPLY),
+                        notification("notifications/cancelled", Some(params)),
+                    ]
+                })
+            }
+
+            fn start_looking(&mut self, catalog: &Catalog) {
+                if self.next_look.is_none() && catalog.announces_changes() {
+                    self.announced = catalog.fingerprint();
+                    self.next_look = Some(Instant::now() + LOOK_INTERVAL);
+                }
+            }
+        }
+    }
+
+    mod tools {
+        //! `tools/list` and `tools/call`.
+
+        use super::jsonrpc::RpcError;
+        use super::methods::{Context, Response};
+        use super::revision::{Body, Revision};
+        use super::server::Server;
+        use crate::catalog::Catalog;
+        use crate::catalog::call::{Terms, ToolCall};
+        use crate::dispatch::Handler;
+        use crate::util::{json, log};
+        use serde_json::{Value, json};
+
+        pub fn list(server: &mut Server, Context { params, revision, .. }: Context) -> Result<Response, RpcError> {
+            log::info(format_args!("Handling tools/list request"));
+            server.subscriptions.saw_list(server.catalog().fingerprint());
+            if json::given(&params["cursor"]).is_some_and(|cursor| cursor != "") {
+                return Err(RpcError::params("Invalid params: unknown cursor; the list has one page"));
+            }
+            let tools = server.catalog().listing().map_err(|refusal| revision.error(refusal))?;
+            Ok(Response::Now(Body::list("tools", tools, revision)))
+        }
+
+        pub fn call(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+            let Context { mut params, revision, max_reply_bytes, wants_progress, .. } = context;
+            let params =
+                params.as_object_mut().ok_or_else(|| RpcError::params("Invalid params: expected an object"))?;
+            let arguments = params.get_mut("arguments").map(Value::take).filter(|given| !given.is_null());
+            let arguments = arguments.unwrap_or_else(|| json!({}));
+            let name = params.get("name").and_then(Value::as_str);
+            let name = name.ok_or_else(|| RpcError::params("Invalid params: name must be a string"))?;
+            let terms = Terms { max_reply_bytes, wants_progress, takes_any_structure: revision == Revision::MODERN };
+            match ToolCall::admit(catalog, name, &arguments, terms) {
+                Ok(call) => Ok(Response::Invoke(Handler::Tool(call), arguments)),
+                Err(answer) => answer.map(Response::from).map_err(|refusal| revision.error(refusal)),
+            }
+        }
+    }
+
+    pub use jsonrpc::{MAX_REPLY, MAX_REQUEST, Message, Request};
+    pub use server::Server;
+    pub use stdio::{read_more, serve};
+}
+
+mod dispatch {
+    //! Takes invocations in turn, and tells what becomes of them as events.
+    //!
+    //! An invocation knows nothing of the request that caused it, so it can outlive that.
+
+    mod engine {
+        //! The one place that sleeps: until a stream, a job, a signal or a deadline needs something.
+
+        use super::{Dispatcher, Event};
+        use crate::shell::Mode;
+        use crate::sys::{self, Poll};
+        use crate::util::log;
+        use crate::util::writer::StreamWriter;
+        use std::fs::File;
+        use std::io::Read;
+
+        pub struct Engine {
+            pub dispatcher: Dispatcher,
+            /// The script's stdout.
+            pub stdout: StreamWriter,
+            signals: File,
+            /// The signal that the shell is to die by.
+            signal: Option<&'static str>,
+        }
+
+        impl Engine {
+            pub fn new(dispatcher: Dispatcher, stdout: File, signals: File) -> Engine {
+                Engine { dispatcher, stdout: StreamWriter::new(stdout), signals, signal: None }
+            }
+
+            /// Sleeps once, for what `poll` holds and for what we need, and serves the latter.
+            pub fn sleep(&mut self, poll: &mut Poll) {
+                self.heed_stdout();
+                poll.read(&self.signals);
+                self.stdout.watch(poll);
+                log::with_stderr(|stderr| stderr.watch(poll));
+                self.dispatcher.watch(poll);
+                poll.sleep();
+                let mut signal = [0];
+                if poll.can_read(&self.signals) && self.signals.read_exact(&mut signal).is_ok() {
+                    let known = sys::STOP_SIGNALS.iter().find(|(number, _)| *number == i32::from(signal[0]));
+                    self.stop(known.map(|(_, name)| *name));
+                }
+                self.stdout.resume(poll);
+                log::with_stderr(|stderr| _ = stderr.resume(poll));
+                self.dispatcher.runner.receive(poll);
+                if self.dispatcher.runner.has_lost_shell() {
+                    self.stop(None);
+                }
+            }
+
+            /// Runs until no invocation is left, and all output is written.
+            pub fn run(&mut self, mut on_event: impl FnMut(Event)) {
+                loop {
+                    self.dispatcher.advance().into_iter().for_each(|(_, event)| on_event(event));
+                    if self.dispatcher.is_idle() && !self.dispatcher.has_work() && self.is_flushed() {
+                        return;
+                    }
+                    self.sleep(&mut Poll::new());
+                }
+            }
+
+            /// Reads the tools, and waits for any providers to list theirs.
+            pub fn load_catalog(&mut self) {
+                self.dispatcher.catalog.refresh();
+                self.run(drop);
+            }
+
+            pub fn print(&mut self, text: String) {
+                self.stdout.send(text);
+                self.run(drop);
+            }
+
+            /// Whether no output is left that is worth waiting for.
+            pub fn is_flushed(&self) -> bool {
+                // On the command line stderr is a person's. A host may never read it.
+                let awaits_stderr = self.dispatcher.catalog.script.mode == Mode::Cli && !log::is_flushed();
+                self.dispatcher.is_stopping() || self.stdout.is_flushed() && !awaits_stderr
+            }
+
+            /// Ends all that is left, and tells the shell how to go on.
+            pub fn finish(mut self, status: u8) {
+                self.heed_stdout();
+                self.dispatcher.stop();
+                self.run(drop);
+                self.dispatcher.runner.close();
+                while self.dispatcher.runner.is_closing() {
+                    self.sleep(&mut Poll::new());
+                    self.dispatcher.advance();
+                }
+                log::flush();
+                self.dispatcher.runner.dismiss_shell(status, self.signal);
+            }
+
+            fn heed_stdout(&mut self) {
+                if self.stdout.is_broken() {
+                    self.stop(Some("PIPE"));
+                }
+            }
+
+            fn stop(&mut self, signal: Option<&'static str>) {
+                self.signal = self.signal.or(signal);
+                self.dispatcher.stop();
+            }
+        }
+    }
+
+    mod invocation {
+        //! One use of a handler: its turn, its validation, its job and its answer.
+
+        use super::progress::Throttle;
+        use super::schedule::{Access, Stage, Turn};
+        use super::{Event, InvocationId};
+        use crate::catalog::call::{self, ToolCall};
+        use crate::catalog::result::{self, Answer, Draft};
+        use crate::catalog::{Catalog, Listing};
+        use crate::exec::{JobId, Outcome, Runner};
+        use crate::schema::{Checked, Validation};
+        use crate::sys::Poll;
+        use serde_json::Value;
+
+        pub struct Invocation {
+            pub id: InvocationId,
+            pub progress: Throttle,
+            reply_to: ReplyTo,
+            handler: Handler,
+            state: State,
+        }
+
+        pub enum Handler {
+            Tool(ToolCall),
+            /// A provider tells of itself.
+            Listing(Listing),
+        }
+
+        impl Handler {
+            /// As the log names it.
+            pub fn name(&self) -> &str {
+                match self {
+                    Handler::Tool(call) => &call.tool.name,
+                    Handler::Listing(_) => "a provider",
+                }
+            }
+        }
+
+        #[derive(PartialEq)]
+        pub enum ReplyTo {
+            /// Whoever submitted it.
+            Caller,
+            Catalog,
+            /// It was cancelled.
+            Nobody,
+        }
+
+        enum State {
+            /// With its arguments.
+            Queued(Value),
+            CheckingInput(Validation),
+            Running(JobId),
+            CheckingOutput(Validation, Draft),
+            Ended(Option<Answer>),
+        }
+
+        impl Invocation {
+            pub fn new(id: InvocationId, handler: Handler, arguments: Value, reply_to: ReplyTo) -> Invocation {
+                Invocation { id, progress: Throttle::new(), reply_to, handler, state: State::Queued(arguments) }
+            }
+
+            pub fn turn(&self) -> Turn {
+                let access = match &self.handler {
+                    Handler::Tool(call) if call.tool.is_read_only() => Access::Shared,
+                    Handler::Tool(_) => Access::Exclusive,
+                    Handler::Listing(_) => Access::Background,
+                };
+                let stage = match self.state {
+                    State::Queued(_) => Stage::Queued,
+                    State::CheckingInput(_) => Stage::Starting,
+                    _ => Stage::Running,
+                };
+                Turn { access, stage }
+            }
+
+            pub fn runs(&self, job: JobId) -> bool {
+                matches!(self.state, State::Running(own) if own == job)
+            }
+
+            pub fn has_ended(&self) -> bool {
+                matches!(self.state, State::Ended(_))
+            }
+
+            pub fn into_answer(self) -> Option<Answer> {
+                if let State::Ended(answer) = self.state { answer } else { None }
+            }
+
+            /// The step that is due, if any. The last always is, once the invocation has ended.
+            pub fn take_progress(&mut self, holds_progress: bool) -> Option<(InvocationId, Event)> {
+                let step = match self.state {
+                    State::Ended(_) => self.progress.take_last(),
+                    _ if holds_progress => None,
+                    _ => self.progress.release(),
+                };
+                step.filter(|_| self.reply_to == ReplyTo::Caller).map(|step| (self.id, Event::Progress(step)))
+            }
+
+            pub fn watch(&self, poll: &mut Poll, holds_progress: bool) {
+                poll.until(self.progress.deadline().filter(|_| !holds_progress));
+                if let State::CheckingInput(validation) | State::CheckingOutput(validation, _) = &self.state {
+                    validation.watch(poll);
+                }
+            }
+
+            /// Its turn has come.
+            pub fn begin(&mut self) {
+                let State::Queued(arguments) = &mut self.state else { return };
+                self.state = State::CheckingInput(match &self.handler {
+                    Handler::Tool(call) => call::validate(&call.tool, arguments.take()),
+                    Handler::Listing(_) => Validation::Done(Some(Checked { value: Value::Null, verdict: Ok(()) })),
+                });
+            }
+
+            /// Acts on a validation's verdict, if one has come.
+            pub fn advance(&mut self, catalog: &Catalog, runner: &mut Runner) {
+                let (State::CheckingInput(validation) | State::CheckingOutput(validation, _)) = &mut self.state else {
+                    return;
+                };
+                let Some(checked) = validation.take() else { return };
+                self.state = match (std::mem::replace(&mut self.state, State::Ended(None)), &self.handler) {
+                    (State::CheckingOutput(_, draft), Handler::Tool(call)) => {
+                        State::Ended(Some(Ok(draft.finish(&call.tool, Some(checked)))))
+                    }
+                    (_, Handler::Tool(call)) => match checked.verdict.map(|()| call.job(&checked.value, catalog)) {
+                        Ok(Ok(job)) => State::Running(runner.start(job)),
+                        Ok(Err(cause)) => after_tool(call, Outcome::not_run(cause), catalog),
+                        Err(rejection) => State::Ended(Some(call.rejected(rejection))),
+                    },
+                    (_, Handler::Listing(listing)) => State::Running(runner.start(listing.job())),
+                };
+            }
+
+            /// Its job has ended.
+            pub fn conclude(&mut self, outcome: Outcome, catalog: &mut Catalog) {
+                self.state = match &self.handler {
+                    _ if self.reply_to == ReplyTo::Nobody => State::Ended(None),
+                    Handler::Tool(call) => after_tool(call, outcome, catalog),
+                    Handler::Listing(listing) => {
+                        catalog.listed(listing, outcome);
+                        State::Ended(None)
+                    }
+                };
+            }
+
+            pub fn cancel(&mut self, runner: &mut Runner) {
+                self.reply_to = ReplyTo::Nobody;
+                match self.state {
+                    State::Running(job) => runner.cancel(job),
+                    _ => self.state = State::Ended(None),
+                }
+            }
+        }
+
+        fn after_tool(call: &ToolCall, outcome: Outcome, catalog: &Catalog) -> State {
+            match result::draft(call, outcome, catalog) {
+                Ok(mut draft) => match draft.validate(call) {
+                    Some(validation) => State::CheckingOutput(validation, draft),
+                    None => State::Ended(Some(Ok(draft.finish(&call.tool, None)))),
+                },
+                Err(refusal) => State::Ended(Some(Err(refusal))),
+            }
+        }
+    }
+
+    mod progress {
+        //! Turns a call's `mcp_progress` reports into steps that rise and do not flood.
+
+        use crate::shell::ProgressReport;
+        use crate::util::decimal::Decimal;
+        use crate::util::{json, log, text};
+        use serde_json::Value;
+        use std::time::{Duration, Instant};
+
+        /// After a burst, one step goes out per interval: always the newest.
+        const INTERVAL: Duration = Duration::from_millis(50);
+        const BURST: u32 = 20;
+
+        pub struct Step {
+            pub done: Value,
+            pub total: Option<Value>,
+            pub message: String,
+        }
+
+        pub struct Throttle {
+            highest: Option<Decimal>,
+            held: Option<Step>,
+            /// Each step that goes out moves this on by one interval.
+            paid_until: Instant,
+        }
+
+        impl Throttle {
+            pub fn new() -> Throttle {
+                Throttle { highest: None, held: None, paid_until: Instant::now() }
+            }
+
+            /// Holds the report for `release`, unless it is wrong or does not rise.
+            pub fn report(&mut self, ProgressReport { done, total, message }: ProgressReport) -> Option<()> {
+                let (done, total) = (number(&done)?, if total.is_empty() { None } else { Some(number(&total)?) });
+                self.highest = Some(Decimal::of(&done).filter(|done| Some(done) > self.highest.as_ref())?);
+                self.held = Some(Step { done, total, message: text::clip(&message, 10_000).into() });
+                Some(())
+            }
+
+            pub fn deadline(&self) -> Option<Instant> {
+                self.held.as_ref().and(self.paid_until.checked_sub(INTERVAL * BURST))
+            }
+
+            pub fn release(&mut self) -> Option<Step> {
+                let now = Instant::now();
+                let held = self.held.take_if(|_| self.paid_until <= now + INTERVAL * BURST)?;
+                self.paid_until = self.paid_until.max(now) + INTERVAL;
+                Some(held)
+            }
+
+            pub fn take_last(&mut self) -> Option<Step> {
+                self.held.take()
+            }
+        }
+
+        /// Also takes what `bc` and `wc` print, such as `.5` and ` 07`.
+        fn number(text: &str) -> Option<Value> {
+            let loosely = || json::parse(text.trim().parse::<f64>().ok()?.to_string()).ok();
+            let number = json::parse(text).ok().filter(Value::is_number).or_else(loosely);
+            if number.is_none() {
+                log::warn(format_args!("mcp_progress: {} is not a number", text::clip(text, 80)));
+            }
+            number
+        }
+    }
+
+    mod queue {
+        //! Holds messages until their turn, or until a deadline lets them go out of turn.
+
+        use std::collections::BTreeMap;
+        use std::time::Instant;
+
+        const MAX_BYTES: usize = 64 << 20;
+
+        pub struct Queue<T> {
+            /// By order of arrival, each with its size.
+            entries: BTreeMap<u64, (T, usize)>,
+            deadlines: BTreeMap<u64, Instant>,
+            arrivals: u64,
+            bytes: usize,
+        }
+
+        impl<T> Default for Queue<T> {
+            fn default() -> Self {
+                Queue { entries: BTreeMap::new(), deadlines: BTreeMap::new(), arrivals: 0, bytes: 0 }
+            }
+        }
+
+        impl<T> Queue<T> {
+            /// A later entry may not have an earlier deadline.
+            pub fn push(&mut self, entry: T, bytes: usize, deadline: Option<Instant>) {
+                self.arrivals += 1;
+                self.bytes += bytes;
+                self.deadlines.extend(deadline.map(|deadline| (self.arrivals, deadline)));
+                self.entries.insert(self.arrivals, (entry, bytes));
+            }
+
+            pub fn pop(&mut self) -> Option<T> {
                 self.remove(*self.entries.keys().next()?)
             }
 
-            pub fn ping_deadline(&self) -> Option<Instant> {
-                self.pings.values().next().copied()
+            pub fn next_deadline(&self) -> Option<Instant> {
+                self.deadlines.values().next().copied()
             }
 
-            pub fn overdue_ping(&mut self) -> Option<Entry> {
-                let (arrival, _) = self.pings.first_key_value().filter(|(_, due)| **due <= Instant::now())?;
-                self.remove(*arrival)
+            pub fn pop_overdue(&mut self, now: Instant) -> Option<T> {
+                self.remove(*self.deadlines.first_key_value().filter(|(_, deadline)| **deadline <= now)?.0)
             }
 
-            /// Takes out the request with this id, if it can be cancelled.
-            pub fn withdraw(&mut self, id: &Value) -> Option<Entry> {
-                let matches = |entry: &Entry| {
-                    json::equal(&entry.slot.id, id) && entry.method().is_some_and(|method| method != "initialize")
-                };
-                self.remove(*self.entries.iter().find(|(_, entry)| matches(entry))?.0)
+            /// Takes out the oldest entry that matches.
+            pub fn withdraw(&mut self, matches: impl Fn(&T) -> bool) -> Option<T> {
+                self.remove(*self.entries.iter().find(|(_, (entry, _))| matches(entry))?.0)
             }
 
             pub fn is_empty(&self) -> bool {
@@ -1710,84 +2150,354 @@ mod dispatch {
                 self.bytes > MAX_BYTES
             }
 
-            fn remove(&mut self, arrival: u64) -> Option<Entry> {
-                self.pings.remove(&arrival);
-                self.entries.remove(&arrival).inspect(|entry| self.bytes -= entry.bytes)
+            fn remove(&mut self, arrival: u64) -> Option<T> {
+                self.deadlines.remove(&arrival);
+                let (entry, bytes) = self.entries.remove(&arrival)?;
+                self.bytes -= bytes;
+                Some(entry)
             }
+        }
+    }
+
+    mod schedule {
+        //! Which invocation may start next.
+        //!
+        //! Those in the foreground start in their order. Shared ones may overlap, and an exclusive one runs alone.
+
+        const MAX_BACKGROUND: usize = 8;
+
+        #[derive(Clone, Copy, PartialEq, Debug)]
+        pub enum Access {
+            Exclusive,
+            Shared,
+            /// Holds up none in the foreground, and waits for none.
+            Background,
+        }
+
+        #[derive(Clone, Copy, PartialEq, Debug)]
+        pub enum Stage {
+            Queued,
+            /// It has its turn, but still holds its parsed arguments, which may be large.
+            Starting,
+            Running,
+        }
+
+        #[derive(Clone, Copy, Debug)]
+        pub struct Turn {
+            pub access: Access,
+            pub stage: Stage,
+        }
+
+        #[derive(Clone, Copy)]
+        pub struct Limits {
+            pub shared: usize,
+            /// Of every kind together.
+            pub total: usize,
+        }
+
+        /// `turns` are oldest first.
+        pub fn next(turns: &[Turn], limits: Limits) -> Option<usize> {
+            let started = || turns.iter().filter(|turn| turn.stage != Stage::Queued);
+            if started().count() >= limits.total {
+                return None;
+            }
+            let first_queued = |in_background: bool| {
+                turns.iter().position(|turn| {
+                    turn.stage == Stage::Queued && (turn.access == Access::Background) == in_background
+                })
+            };
+            let foreground = || started().filter(|turn| turn.access != Access::Background);
+            let fits = |index: &usize| match turns[*index].access {
+                Access::Shared => can_share(foreground(), limits),
+                _ => foreground().next().is_none(),
+            };
+            let in_background = started().count() - foreground().count();
+            first_queued(false).filter(fits).or(first_queued(true).filter(|_| in_background < MAX_BACKGROUND))
+        }
+
+        /// Whether one more could follow these without waiting, if it were shared.
+        pub fn has_room(turns: &[Turn], limits: Limits) -> bool {
+            can_share(turns.iter().filter(|turn| turn.access != Access::Background), limits)
+        }
+
+        fn can_share<'a>(mut turns: impl Iterator<Item = &'a Turn> + Clone, limits: Limits) -> bool {
+            turns.clone().count() < limits.shared
+                && turns.all(|turn| turn.access == Access::Shared && turn.stage == Stage::Running)
+        }
+    }
+
+    pub use engine::Engine;
+    pub use invocation::Handler;
+    pub use progress::Step;
+    pub use queue::Queue;
+
+    use crate::catalog::Catalog;
+    use crate::catalog::result::Answer;
+    use crate::exec::{self, Runner};
+    use crate::sys::Poll;
+    use invocation::{Invocation, ReplyTo};
+    use schedule::{Limits, Turn};
+    use serde_json::Value;
+
+    pub type InvocationId = u64;
+
+    pub enum Event {
+        Progress(Step),
+        /// The last event. None if it was cancelled.
+        Ended(Option<Answer>),
+    }
+
+    pub struct Dispatcher {
+        pub catalog: Catalog,
+        /// Set while the caller cannot keep up. Only the newest step is kept meanwhile.
+        pub holds_progress: bool,
+        runner: Runner,
+        limits: Limits,
+        /// Oldest first.
+        invocations: Vec<Invocation>,
+        last_id: InvocationId,
+        has_work: bool,
+        is_stopping: bool,
+    }
+
+    impl Dispatcher {
+        pub fn new(catalog: Catalog, runner: Runner) -> Dispatcher {
+            let limits = Limits { shared: catalog.settings.max_parallel, total: runner.capacity() };
+            Dispatcher {
+                catalog,
+                holds_progress: false,
+                runner,
+                limits,
+                invocations: Vec::new(),
+                last_id: 0,
+                has_work: false,
+                is_stopping: false,
+            }
+        }
+
+        pub fn submit(&mut self, handler: Handler, arguments: Value) -> InvocationId {
+            self.add(handler, arguments, ReplyTo::Caller)
+        }
+
+        /// It still ends with an event, once nothing of it is left.
+        pub fn cancel(&mut self, id: InvocationId) {
+            for invocation in self.invocations.iter_mut().filter(|invocation| invocation.id == id) {
+                invocation.cancel(&mut self.runner);
+            }
+            self.has_work = true;
+        }
+
+        /// Cancels everything, for good.
+        pub fn stop(&mut self) {
+            if !std::mem::replace(&mut self.is_stopping, true) {
+                self.invocations.iter_mut().for_each(|invocation| invocation.cancel(&mut self.runner));
+                self.has_work = true;
+            }
+        }
+
+        pub fn is_stopping(&self) -> bool {
+            self.is_stopping
+        }
+
+        pub fn is_idle(&self) -> bool {
+            self.invocations.is_empty()
+        }
+
+        /// Whether the next request may have its turn.
+        pub fn has_room(&self) -> bool {
+            schedule::has_room(&self.turns(), self.limits)
+        }
+
+        /// Whether `advance` has work that no stream or deadline will announce.
+        pub fn has_work(&self) -> bool {
+            self.has_work || self.runner.has_work() || self.catalog.has_listing_due() && !self.is_stopping
+        }
+
+        /// Moves every invocation on as far as it can go.
+        pub fn advance(&mut self) -> Vec<(InvocationId, Event)> {
+            self.has_work = false;
+            let mut events = Vec::new();
+            while let Some(listing) = self.catalog.next_listing().filter(|_| !self.is_stopping) {
+                self.add(Handler::Listing(listing), Value::Null, ReplyTo::Catalog);
+            }
+            while let Some(index) = schedule::next(&self.turns(), self.limits) {
+                self.invocations[index].begin();
+            }
+            self.invocations.iter_mut().for_each(|invocation| invocation.advance(&self.catalog, &mut self.runner));
+            for (job, event) in self.runner.advance() {
+                let Some(invocation) = self.invocations.iter_mut().find(|invocation| invocation.runs(job)) else {
+                    continue;
+                };
+                match event {
+                    exec::Event::Progress(report) => {
+                        invocation.progress.report(report);
+                        events.extend(invocation.take_progress(self.holds_progress));
+                    }
+                    exec::Event::Ended(outcome) => {
+                        invocation.conclude(*outcome, &mut self.catalog);
+                        invocation.advance(&self.catalog, &mut self.runner);
+                    }
+                }
+            }
+            events.extend(
+                self.invocations.iter_mut().filter_map(|invocation| invocation.take_progress(self.holds_progress)),
+            );
+            for invocation in self.invocations.extract_if(.., |invocation| invocation.has_ended()) {
+                self.has_work = true;
+                events.push((invocation.id, Event::Ended(invocation.into_answer())));
+            }
+            events
+        }
+
+        fn watch(&self, poll: &mut Poll) {
+            poll.until(self.has_work().then(std::time::Instant::now));
+            self.runner.watch(poll);
+            self.invocations.iter().for_each(|invocation| invocation.watch(poll, self.holds_progress));
+        }
+
+        fn add(&mut self, handler: Handler, arguments: Value, reply_to: ReplyTo) -> InvocationId {
+            self.last_id += 1;
+            let mut invocation = Invocation::new(self.last_id, handler, arguments, reply_to);
+            if self.is_stopping {
+                invocation.cancel(&mut self.runner);
+            }
+            self.invocations.push(invocation);
+            self.has_work = true;
+            self.last_id
+        }
+
+        fn turns(&self) -> Vec<Turn> {
+            self.invocations.iter().map(Invocation::turn).collect()
         }
     }
 }
 
 mod catalog {
-    //! The server's description and its tools, however they were declared, kept up to date.
+    //! What the server offers, however it was declared, kept up to date.
 
     pub mod call {
-        //! One call: from its params to a task that may run, and from its outcome to a result.
+        //! A call of a tool, from its name to a job that may run.
 
-        use crate::catalog::tool::Tool;
-        use crate::catalog::{Catalog, declare};
-        use crate::exec::attach;
-        use crate::exec::capture::Capture;
-        use crate::exec::job::{Ending, Outcome, Task};
-        use crate::mcp::protocol;
-        use crate::mcp::protocol::{Fault, Revision};
-        use crate::schema::validate;
-        use crate::schema::validate::Rejection;
-        use crate::shell::forecast::Call;
-        use crate::shell::setup::{BEFORE_HOOK, Setup};
-        use crate::shell::{arguments, bash};
-        use crate::util::{json, log, words};
-        use serde_json::{Value, json};
+        use super::result::{Answer, error_result};
+        use super::{Catalog, Refusal, Tool};
+        use crate::exec::JobSpec;
+        use crate::schema::{Rejection, Validation};
+        use crate::shell::variables::{self, Variable};
+        use crate::shell::{self, BEFORE_HOOK};
+        use crate::util::{json, log};
+        use serde_json::Value;
         use std::rc::Rc;
 
         /// Linux's limit on one argument of a program, less its NUL.
         const MAX_PROVIDER_ARGUMENTS: usize = (128 << 10) - 1;
-        /// Room for all of a reply but its content and its id.
-        const ENVELOPE: usize = 64 << 10;
         const UNDECIDED: &str = "they could not be evaluated against its schema.";
 
-        /// A tool's result, which may be an error result, or else a JSON-RPC error.
-        pub type Answer = Result<Value, Fault>;
-
-        /// Nothing runs unless it comes from here. A call that must not run gets its answer.
-        pub fn prepare(catalog: &Catalog, params: &mut Value, revision: Revision) -> Result<(Rc<Tool>, Task), Answer> {
-            let refuse = |message: String| Err(Err(Fault::params(message)));
-            let Some(params) = params.as_object_mut() else {
-                return refuse("Invalid params: expected an object".into());
-            };
-            let arguments = params.get_mut("arguments").map(Value::take).filter(|given| !given.is_null());
-            let Some(name) = params.get("name").and_then(Value::as_str) else {
-                return refuse("Invalid params: name must be a string".into());
-            };
-            log::info(format_args!("Handling tools/call: {name}"));
-            let declared = catalog.named(name);
-            if !declared.first().map_or(bash::is_identifier(name), |tool| tool.has_callable_name()) {
-                return refuse(format!("Invalid tool name: {name}"));
-            }
-            let reject = |diagnostic: String| {
-                log::error(format_args!("Tool {name} argument validation failed: {diagnostic}"));
-                Ok(failure(diagnostic))
-            };
-            check_list(catalog, name).map_err(reject)?;
-            let Some((tool, command)) = declared.first().and_then(|tool| Some((tool, tool.command(catalog.setup)?)))
-            else {
-                return Err(Err(Fault::new(revision.unknown_tool_code(), format!("Tool not found: {name}"))));
-            };
-            if tool.provider.is_some() && declared.len() > 1 {
-                return Err(Err(Fault::internal(format!("Tool name '{name}' duplicated ({})", catalog.clashes(name)))));
-            }
-            let arguments = arguments.unwrap_or_else(|| json!({}));
-            check(catalog, name, &arguments).map_err(reject)?;
-            let task = task(tool, command, arguments, catalog)
-                .map_err(|cause| Ok(failure(format!("Cannot run {name}: {cause}."))))?;
-            Ok((tool.clone(), task))
+        /// A call that the list allows. Its arguments have yet to pass the schema.
+        pub struct ToolCall {
+            pub tool: Rc<Tool>,
+            pub terms: Terms,
         }
 
-        /// `validate_tool_arguments`: the diagnostic, if there is one.
-        pub fn check_text(catalog: &Catalog, name: &str, arguments: &str) -> Result<(), String> {
+        /// What the caller can take.
+        #[derive(Clone, Copy)]
+        pub struct Terms {
+            pub max_reply_bytes: usize,
+            pub wants_progress: bool,
+            /// Otherwise structured content must be an object.
+            pub takes_any_structure: bool,
+        }
+
+        impl ToolCall {
+            /// A call that must not run gets its answer.
+            pub fn admit(catalog: &Catalog, name: &str, arguments: &Value, terms: Terms) -> Result<ToolCall, Answer> {
+                log::info(format_args!("Handling tools/call: {name}"));
+                let declared = catalog.named(name);
+                if !declared.first().map_or(shell::is_identifier(name), |tool| tool.has_callable_name()) {
+                    return Err(Err(Refusal::InvalidParams(format!("Invalid tool name: {name}"))));
+                }
+                check_list(catalog, name).map_err(|diagnostic| reject(name, diagnostic))?;
+                let Some(tool) = declared.first().filter(|tool| tool.command(&catalog.script).is_some()) else {
+                    return Err(Err(Refusal::UnknownTool(format!("Tool not found: {name}"))));
+                };
+                if tool.provider.is_some() && declared.len() > 1 {
+                    return Err(Err(Refusal::Internal(format!(
+                        "Tool name '{name}' duplicated ({})",
+                        catalog.clashes(name)
+                    ))));
+                }
+                declaration(catalog, name)
+                    .and(check_shape(arguments))
+                    .map_err(|diagnostic| reject(name, diagnostic))?;
+                Ok(ToolCall { tool: tool.clone(), terms })
+            }
+
+            pub fn rejected(&self, rejection: Rejection) -> Answer {
+                reject(&self.tool.name, diagnostic(&self.tool.name, rejection))
+            }
+
+            /// `arguments` have passed the schema.
+            pub fn job(&self, arguments: &Value, catalog: &Catalog) -> Result<JobSpec, String> {
+                let (tool, script) = (&self.tool, &catalog.script);
+                if let Some(cause) = tool.output().and_then(|schema| schema.errors.first()) {
+                    return Err(format!("its outputSchema cannot be enforced: {cause}"));
+                }
+                let text = json::text(arguments);
+                if tool.provider.is_some() && text.len() > MAX_PROVIDER_ARGUMENTS {
+                    let length = text.len();
+                    return Err(format!(
+                        "its arguments are too large: {length} bytes, where a provider's command line takes at most {MAX_PROVIDER_ARGUMENTS}"
+                    ));
+                }
+                let variables = tool.parameters.iter().map(|parameter| Variable {
+                    name: &parameter.variable,
+                    label: &parameter.name,
+                    kind: parameter.kind,
+                    is_list: parameter.is_list,
+                    value: arguments.get(&parameter.name).or(parameter.default.as_ref()),
+                });
+                // A listed tool is never a hook: it may run only validated, and on its own arguments.
+                let cancel_hook = Some(format!("{}_cancel", tool.name)).filter(|name| catalog.named(name).is_empty());
+                Ok(JobSpec {
+                    name: tool.name.clone(),
+                    command: tool.command(script).ok_or("no function runs it")?,
+                    arguments: text,
+                    variables: variables::parameters(&variables.collect::<Vec<_>>(), script)?,
+                    has_before_hook: script.defines(BEFORE_HOOK),
+                    cancel_hook: cancel_hook
+                        .map(|name| format!("tool_{name}"))
+                        .filter(|function| script.defines(function)),
+                    splits_stderr: catalog.settings.logs_tool_stderr
+                        || tool.provider.is_some()
+                        || tool.output().is_some(),
+                    wants_progress: self.terms.wants_progress,
+                    timeout: tool.limits(&catalog.settings)?.timeout,
+                    files: catalog.orphaned_files(),
+                })
+            }
+        }
+
+        pub fn validate(tool: &Tool, arguments: Value) -> Validation {
+            Validation::start(tool.input(), &tool.entry["inputSchema"], arguments, "arguments")
+        }
+
+        /// `validate_tool_arguments`. An error is the diagnostic.
+        pub fn validate_text(catalog: &Catalog, name: &str, arguments: &str) -> Result<Validation, String> {
             check_list(catalog, name)?;
-            let arguments = json::parse(arguments).map_err(|_| cannot_validate(name, UNDECIDED));
-            declaration(catalog, name).and(check(catalog, name, &arguments?))
+            let arguments = json::parse(arguments).map_err(|_| cannot_validate(name, UNDECIDED))?;
+            let tool = declaration(catalog, name)?;
+            check_shape(&arguments).map(|()| validate(tool, arguments))
+        }
+
+        pub fn diagnostic(name: &str, rejection: Rejection) -> String {
+            match rejection {
+                Rejection::Invalid(diagnostic) => diagnostic,
+                Rejection::Undecided(cause) => cannot_validate(name, &format!("{UNDECIDED} {cause}")),
+            }
+        }
+
+        fn reject(name: &str, diagnostic: String) -> Answer {
+            log::error(format_args!("Tool {name} argument validation failed: {diagnostic}"));
+            Ok(error_result(diagnostic))
         }
 
         fn cannot_validate(name: &str, cause: &str) -> String {
@@ -1815,251 +2525,22 @@ mod catalog {
             Err(cannot_validate(name, &cause))
         }
 
-        fn check(catalog: &Catalog, name: &str, arguments: &Value) -> Result<(), String> {
-            let tool = declaration(catalog, name)?;
-            if !arguments.is_object() {
-                return Err(format!("Invalid arguments: expected a JSON object, got {}.", json::type_name(arguments)));
+        fn check_shape(arguments: &Value) -> Result<(), String> {
+            match arguments {
+                Value::Object(_) => Ok(()),
+                _ => Err(format!("Invalid arguments: expected a JSON object, got {}.", json::type_name(arguments))),
             }
-            validate::check(tool.input(), arguments, "arguments").map_err(|rejection| match rejection {
-                Rejection::Invalid(diagnostic) => diagnostic,
-                Rejection::Undecided(cause) => cannot_validate(name, &format!("{UNDECIDED} {cause}")),
-            })
-        }
-
-        fn task(tool: &Tool, command: String, arguments: Value, catalog: &Catalog) -> Result<Task, String> {
-            let setup = catalog.setup;
-            if let Some(cause) = tool.output().and_then(|schema| schema.errors.first()) {
-                return Err(format!("its outputSchema cannot be enforced: {cause}"));
-            }
-            let text = json::text(&arguments);
-            if tool.provider.is_some() && text.len() > MAX_PROVIDER_ARGUMENTS {
-                let length = text.len();
-                return Err(format!(
-                    "its arguments are too large: {length} bytes, where a provider's command line takes at most {MAX_PROVIDER_ARGUMENTS}"
-                ));
-            }
-            let cancel_hook = format!("tool_{}_cancel", tool.name);
-            // A listed tool may run only validated, and on its own arguments.
-            let has_cancel_hook =
-                setup.functions.contains(&cancel_hook) && catalog.named(&format!("{}_cancel", tool.name)).is_empty();
-            let has_before_hook = setup.functions.contains(BEFORE_HOOK);
-            let may_forecast = !has_before_hook && setup.is_serving() && setup.bash_version != arguments::NEEDS_PROBES;
-            Ok(Task {
-                name: tool.name.clone(),
-                command,
-                arguments: text,
-                variables: declare::variables(&tool.parameters, &arguments, setup)?,
-                foreseeable: tool.function(setup).filter(|_| may_forecast).map(|function| Call { function, arguments }),
-                has_before_hook,
-                cancel_hook: has_cancel_hook.then_some(cancel_hook),
-                splits_stderr: setup.logs_tool_stderr || tool.provider.is_some() || tool.output().is_some(),
-                is_provider: tool.provider.is_some(),
-                timeout: tool.limits(setup)?.timeout,
-                ..Task::default()
-            })
-        }
-
-        /// `room` is how long the whole reply may be.
-        pub fn conclude(tool: &Tool, mut outcome: Outcome, setup: &Setup, revision: Revision, room: usize) -> Answer {
-            let limits = tool.limits(setup).unwrap_or_default();
-            let mut fit = Fit {
-                bytes: limits.max_output.unwrap_or(usize::MAX),
-                room: room.saturating_sub(ENVELOPE).max(room / 2),
-            };
-            let name = &tool.name;
-            let attached = attach::collect(&outcome.attachments, fit.room.saturating_sub(1024));
-            fit.room = fit.room.saturating_sub(attached.as_ref().map_or(0, |_| outcome.attachments.len()));
-            let mut result = match (&outcome.ending, outcome.hook_status) {
-                (Ending::NotRun(cause), _) => failure(format!("Cannot run {name}: {cause}.")),
-                (Ending::TimedOut(limit), _) => {
-                    let heading = format!("Error executing {name}: timed out after {} seconds.", limit.as_secs_f64());
-                    log::error(format_args!("Tool {name} timed out"));
-                    failure(under(heading, fit.text(outcome.take_all_output())))
-                }
-                (&Ending::Exited(status), None) if outcome.had_before_hook => {
-                    log::error(format_args!(
-                        "Before-tool hook {BEFORE_HOOK} for tool {name} {} (status {status})",
-                        if status > 128 { "was killed" } else { "exited" }
-                    ));
-                    failure(match status {
-                        129.. => {
-                            format!("{BEFORE_HOOK} was killed by signal {}; tool {name} did not run.", status - 128)
-                        }
-                        _ => under(
-                            format!("{BEFORE_HOOK} ended the call instead of returning; tool {name} did not run."),
-                            fit.text(outcome.take_all_output()),
-                        ),
-                    })
-                }
-                (_, Some(status @ 1..)) => {
-                    log::error(format_args!("before-tool hook refused tool {name} (status {status})"));
-                    failure(format!("Error executing {name}: {}", fit.text(outcome.take_all_output())))
-                }
-                (&Ending::Exited(status @ 1..), _) => {
-                    log::error(format_args!("Tool {name} failed with exit code {status}"));
-                    let output = fit.text(outcome.take_all_output());
-                    if tool.provider.is_some() {
-                        return Err(Fault::internal(format!("Tool '{name}' failed (exit {status}): {output}")));
-                    }
-                    failure(format!("Error executing {name}: {output}"))
-                }
-                _ => succeed(tool, outcome, fit, revision)?,
-            };
-            match (attached, &mut result["content"]) {
-                (Ok(blocks), Value::Array(content)) => {
-                    if !blocks.is_empty() {
-                        content.retain(|block| block["text"] != "");
-                    }
-                    content.extend(blocks);
-                    content.iter_mut().for_each(|block| protocol::adapt(block, revision));
-                }
-                (Ok(_), _) => {}
-                (Err(cause), _) => result = failure(format!("Error executing {name}: {cause}")),
-            }
-            Ok(result)
-        }
-
-        fn succeed(tool: &Tool, outcome: Outcome, fit: Fit, revision: Revision) -> Answer {
-            let Outcome { stdout, stderr, .. } = outcome;
-            let name = &tool.name;
-            let stderr = Fit { bytes: 64 << 10, ..fit }.text(stderr);
-            if !stderr.is_empty() {
-                log::info(format_args!("Tool {name} stderr: {stderr}"));
-            }
-            let result = match tool.provider {
-                Some(_) => provided(tool, stdout, fit, revision)?,
-                None if tool.output().is_some() => structured(tool, stdout, fit, revision),
-                None => Ok(text_result(fit.text(stdout), false)),
-            };
-            Ok(result.unwrap_or_else(|cause| {
-                log::error(format_args!("Tool {name} failed: {cause}"));
-                failure(under(format!("Error executing {name}: {cause}"), stderr))
-            }))
-        }
-
-        fn structured(tool: &Tool, stdout: Capture, fit: Fit, revision: Revision) -> Result<Value, String> {
-            let too_large = || "its structured output is too large to fit in a reply; ask for less.".to_owned();
-            let value = match json::parse(stdout.whole().ok_or_else(too_large)?) {
-                Ok(value) => value,
-                Err(error) => {
-                    let heading = format!("its output is not JSON, as its outputSchema demands: {error}.");
-                    return Err(under(heading, Fit { bytes: fit.bytes.min(2000), ..fit }.text(stdout)));
-                }
-            };
-            check_output(tool, &value, revision)?;
-            let text = json::text(&value);
-            if text.len() > fit.bytes || text.len() + json::escaped_size(text.as_bytes()) > fit.room {
-                return Err(too_large());
-            }
-            let mut result = text_result(text, false);
-            result["structuredContent"] = value;
-            Ok(result)
-        }
-
-        /// A provider prints its whole result, which goes out as it is but for the limits.
-        fn provided(
-            tool: &Tool,
-            stdout: Capture,
-            fit: Fit,
-            revision: Revision,
-        ) -> Result<Result<Value, String>, Fault> {
-            let Some(printed) = stdout.whole() else {
-                return Ok(Err("its result is too large to read.".into()));
-            };
-            let invalid =
-                |detail: String| Fault::internal(format!("Tool '{}' returned invalid JSON:{detail}", tool.name));
-            let mut result = json::parse(printed).map_err(|error| invalid(format!(" {error}")))?;
-            if !result["content"].as_array().is_some_and(|blocks| blocks.iter().all(|block| block["type"].is_string()))
-            {
-                return Err(invalid(format!("\n{}", fit.text(stdout))));
-            }
-            if tool.output().is_some()
-                && result["isError"] != true
-                && let Err(cause) = check_output(tool, &result["structuredContent"], revision)
-            {
-                return Ok(Err(cause));
-            }
-            // Escaping again may shrink what was printed, or grow it, but at most sixfold.
-            let excess =
-                if printed.len() > fit.room / 6 { json::text(&result).len().saturating_sub(fit.room) } else { 0 };
-            let blocks = result["content"].as_array_mut().into_iter().flatten();
-            let texts = blocks.filter_map(|block| block.get_mut("text").filter(|text| text.is_string()));
-            let mut texts: Vec<_> =
-                texts.map(|text| (json::escaped_size(json::plain(text).as_bytes()), text)).collect();
-            // Shortest first, each with an equal share of what is left, so that only the long ones are cut.
-            texts.sort_by_key(|(size, _)| *size);
-            let mut room = texts.iter().map(|(size, _)| size).sum::<usize>().saturating_sub(excess);
-            for (sharers, (size, text)) in (1..=texts.len()).rev().zip(texts) {
-                let share = size.min(room / sharers);
-                room -= share;
-                if let Some(shorter) =
-                    Capture::shorten(&json::plain(text), fit.bytes, if share < size { share } else { usize::MAX })
-                {
-                    *text = shorter.into();
-                }
-            }
-            Ok(Ok(result))
-        }
-
-        fn check_output(tool: &Tool, value: &Value, revision: Revision) -> Result<(), String> {
-            let verdict = match tool.output() {
-                _ if !value.is_object() && revision != Revision::MODERN => Err(Rejection::Invalid(format!(
-                    "structuredContent must be a JSON object, not {}.",
-                    words::clip(&json::brief(value), 80)
-                ))),
-                schema => schema.map_or(Ok(()), |schema| validate::check(schema, value, "output")),
-            };
-            verdict.map_err(|rejection| match rejection {
-                Rejection::Invalid(diagnostic) => {
-                    format!("its output does not match its outputSchema. {diagnostic}")
-                }
-                Rejection::Undecided(cause) => {
-                    format!("its output could not be evaluated against its outputSchema. {cause}")
-                }
-            })
-        }
-
-        /// How much text may go out: in bytes as printed, and in bytes once escaped.
-        #[derive(Clone, Copy)]
-        struct Fit {
-            bytes: usize,
-            room: usize,
-        }
-
-        impl Fit {
-            fn text(self, output: Capture) -> String {
-                output.into_text(self.bytes, self.room)
-            }
-        }
-
-        fn under(heading: String, mut text: String) -> String {
-            text.insert_str(0, &(heading + if text.is_empty() { "" } else { "\n" }));
-            text
-        }
-
-        fn failure(text: String) -> Value {
-            text_result(text, true)
-        }
-
-        fn text_result(text: String, is_error: bool) -> Value {
-            let mut result = json!({"content": [{"type": "text"}], "isError": is_error});
-            // Set afterwards, since `json!` would copy it.
-            result["content"][0]["text"] = text.into();
-            result
         }
     }
 
-    pub mod declare {
+    mod declare {
         //! Reads what a script declares inline: `mcp_tool`, `mcp_define_tools`, `mcp_define_server`.
 
-        use crate::catalog::tool;
-        use crate::catalog::tool::{Parameter, Tool};
-        use crate::schema;
-        use crate::schema::validate;
-        use crate::schema::validate::Rejection;
-        use crate::shell::arguments::Kind;
-        use crate::shell::setup::Setup;
-        use crate::shell::{arguments, setup};
+        use super::settings;
+        use super::tool::{self, Parameter, Tool};
+        use crate::schema::{self, Rejection};
+        use crate::shell::variables::{self, Kind};
+        use crate::shell::{Declaration, Script};
         use crate::util::json;
         use serde_json::{Map, Value, json};
 
@@ -2069,20 +2550,20 @@ mod catalog {
             pub tools: Vec<Tool>,
             /// True even for an empty list, which still stands in for the file.
             pub has_tools: bool,
-            pub mistakes: Vec<String>,
+            pub errors: Vec<String>,
         }
 
-        pub fn read(setup: &Setup) -> Declared {
+        pub fn read(script: &Script) -> Declared {
             let mut declared = Declared::default();
-            for setup::Declaration { function, place, words } in &setup.declarations {
+            for Declaration { function, place, words } in &script.declarations {
                 declared.has_tools |= function != "mcp_define_server";
-                let mut mistakes = Vec::new();
+                let mut errors = Vec::new();
                 let done = match function.as_str() {
-                    "mcp_tool" => declared.tool(place, words, setup, &mut mistakes),
+                    "mcp_tool" => declared.tool(place, words, script, &mut errors),
                     _ => declared.document(function, place, words),
                 };
-                mistakes.extend(done.err());
-                declared.mistakes.extend(mistakes.iter().map(|mistake| format!("{place}: {function}: {mistake}")));
+                errors.extend(done.err());
+                declared.errors.extend(errors.iter().map(|error| format!("{place}: {function}: {error}")));
             }
             declared
         }
@@ -2108,8 +2589,8 @@ mod catalog {
                 &mut self,
                 place: &str,
                 words: &[String],
-                setup: &Setup,
-                mistakes: &mut Vec<String>,
+                script: &Script,
+                errors: &mut Vec<String>,
             ) -> Result<(), String> {
                 let (name, description, rest) = match words {
                     [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
@@ -2120,19 +2601,19 @@ mod catalog {
                 let mut rest = rest.iter();
                 while let Some(word) = rest.next() {
                     if word.starts_with("--") {
-                        mistakes.extend(option(&mut entry, word, &mut rest).err());
+                        errors.extend(option(&mut entry, word, &mut rest).err());
                         continue;
                     }
-                    match parameter(word, setup) {
+                    match parameter(word, script) {
                         Ok((new, ..)) if parameters.iter().any(|known| known.variable == new.variable) => {
-                            mistakes.push(format!("two parameters are named {}; rename one", new.variable));
+                            errors.push(format!("two parameters are named {}; rename one", new.variable));
                         }
                         Ok((new, schema, is_required)) => {
                             required.extend(is_required.then(|| new.name.clone()));
                             properties.insert(new.name.clone(), schema);
                             parameters.push(new);
                         }
-                        Err(mistake) => mistakes.push(format!("parameter '{}': {mistake}", word.trim())),
+                        Err(error) => errors.push(format!("parameter '{}': {error}", word.trim())),
                     }
                 }
                 entry["inputSchema"] = json!({"type": "object", "properties": properties});
@@ -2141,7 +2622,7 @@ mod catalog {
                 }
                 entry["inputSchema"]["additionalProperties"] = false.into();
                 let mut tool = Tool::new(entry, place, 0);
-                tool.parameters = parameters;
+                (tool.is_inline, tool.parameters) = (true, parameters);
                 if !tool.has_callable_name() {
                     return Err(format!(
                         "the name '{name}' must start with a letter or _, and hold only letters, digits, _, - and ."
@@ -2171,7 +2652,7 @@ mod catalog {
                 "--destructive" if attached.is_none() => entry["annotations"]["destructiveHint"] = true.into(),
                 "--title" => entry["title"] = value()?.into(),
                 "--timeout" => {
-                    let seconds = setup::seconds(value()?).map_err(|rule| format!("--timeout {rule}"))?;
+                    let seconds = settings::seconds(value()?).map_err(|rule| format!("--timeout {rule}"))?;
                     entry["_meta"][tool::TIMEOUT] = json::parse(seconds.as_secs_f64().to_string()).unwrap_or_default();
                 }
                 "--output" => {
@@ -2198,12 +2679,12 @@ mod catalog {
 
         /// Parses `name[:type][?|=default] [{keywords}] description`.
         /// Returns the parameter, its schema, and whether it is required.
-        fn parameter(text: &str, setup: &Setup) -> Result<(Parameter, Value, bool), String> {
+        fn parameter(text: &str, script: &Script) -> Result<(Parameter, Value, bool), String> {
             let (name, rest) = take_word(text.trim(), ":?=");
             let (declared, rest) = rest.strip_prefix(':').map_or(("string", rest), |rest| take_word(rest, "?="));
             let variable = name.replace('-', "_");
-            arguments::check_name(&variable)?;
-            if setup.is_read_only(&variable) {
+            variables::check_name(&variable)?;
+            if script.is_read_only(&variable) {
                 return Err(format!("the script has a read-only variable {variable}; rename one of the two"));
             }
             let (base, is_list) = declared.strip_suffix("[]").map_or((declared, false), |base| (base, true));
@@ -2257,7 +2738,7 @@ mod catalog {
             if let Some(default) = &default {
                 schema["default"] = default.clone();
                 if let Err(Rejection::Invalid(why) | Rejection::Undecided(why)) =
-                    validate::check(&compiled, default, name)
+                    schema::check(&compiled, default, name)
                 {
                     return Err(format!("its default does not fit. {why}"));
                 }
@@ -2296,28 +2777,6 @@ mod catalog {
             let mut compiled = schema::compile(schema);
             compiled.errors.pop().map_or(Ok(compiled), |cause| Err(format!("its schema cannot be enforced: {cause}")))
         }
-
-        /// Bash code that makes each parameter a variable of the call.
-        pub fn variables(parameters: &[Parameter], given: &Value, setup: &Setup) -> Result<String, String> {
-            if parameters.is_empty() {
-                return Ok(String::new());
-            }
-            // Globals, since Bash may drop locals before an EXIT trap. Each scope may hold one of that name.
-            let names = parameters.iter().map(|parameter| parameter.variable.as_str()).collect::<Vec<_>>().join(" ");
-            let references =
-                if setup.bash_version >= (4, 3) { format!("builtin unset -n {names};") } else { "".into() };
-            let mut code = format!("{references}builtin unset -v {names}||builtin exit\n").repeat(setup.scopes);
-            for Parameter { name, variable, kind, is_list, default } in parameters {
-                let value = given.get(name).or(default.as_ref());
-                let assign = if *is_list { arguments::list } else { arguments::scalar };
-                code += &assign(variable, *kind, value).map_err(|problem| format!("{name} {problem}"))?;
-                // Before 4.4, nounset takes an empty array for an unset one.
-                if *is_list && arguments::items(value).is_empty() && setup.bash_version < (4, 4) {
-                    code += "\nbuiltin set +u\n";
-                }
-            }
-            Ok(code + "\n")
-        }
     }
 
     pub mod lint {
@@ -2325,7 +2784,7 @@ mod catalog {
 
         use crate::catalog::Catalog;
         use crate::catalog::tool::Tool;
-        use crate::shell::setup::ROUTER;
+        use crate::shell::ROUTER;
         use crate::util::{json, log};
         use serde_json::Value;
         use std::collections::HashSet;
@@ -2339,7 +2798,7 @@ mod catalog {
         }
 
         pub fn findings(catalog: &Catalog) -> Vec<(Level, String)> {
-            let broken = catalog.mistakes.iter().cloned().chain(catalog.breakages());
+            let broken = catalog.startup_errors.iter().cloned().chain(catalog.read_errors());
             let mut findings: Vec<_> = broken.map(|text| (Level::Severe, text)).collect();
             let info = catalog.server_info();
             if !info["name"].is_string() || !info["version"].is_string() {
@@ -2348,7 +2807,7 @@ mod catalog {
                     "serverInfo needs a name and a version, as strings, or clients refuse it".into(),
                 ));
             }
-            findings.extend(catalog.oversights().map(|text| (Level::Note, text)));
+            findings.extend(catalog.ignored().map(|text| (Level::Note, text)));
             for tool in catalog.tools() {
                 let place =
                     format!("{}: tool {}", tool.source, if tool.name.is_empty() { &tool.position } else { &tool.name });
@@ -2356,7 +2815,7 @@ mod catalog {
                 findings.extend(found.map(|(level, text)| (level, format!("{place}: {text}"))));
             }
             let mut functions: Vec<_> =
-                catalog.setup.functions.iter().filter_map(|name| name.strip_prefix("tool_")).collect();
+                catalog.script.functions().filter_map(|name| name.strip_prefix("tool_")).collect();
             functions.sort_unstable();
             for name in functions {
                 if [Some(name), name.strip_suffix("_cancel")]
@@ -2379,14 +2838,14 @@ mod catalog {
 
         /// Tells each severe finding on stderr, once for as long as it lasts.
         #[derive(Default)]
-        pub struct Teller {
-            edition: u64,
+        pub struct LintReporter {
+            generation: u64,
             told: HashSet<String>,
         }
 
-        impl Teller {
-            pub fn tell(&mut self, catalog: &Catalog) {
-                if std::mem::replace(&mut self.edition, catalog.edition) == catalog.edition {
+        impl LintReporter {
+            pub fn report(&mut self, catalog: &Catalog) {
+                if std::mem::replace(&mut self.generation, catalog.generation) == catalog.generation {
                     return;
                 }
                 let severe = findings(catalog).into_iter().filter(|(level, _)| *level == Level::Severe);
@@ -2449,9 +2908,9 @@ mod catalog {
                 found.extend(
                     schema.errors.iter().map(|cause| (Level::Severe, format!("{member} cannot be enforced: {cause}"))),
                 );
-                found.extend(schema.oversights.iter().map(|text| (Level::Fault, format!("{member} {text}"))));
+                found.extend(schema.ignored.iter().map(|text| (Level::Fault, format!("{member} {text}"))));
             }
-            found.extend(tool.limits(catalog.setup).err().map(|text| (Level::Severe, text)));
+            found.extend(tool.limits(&catalog.settings).err().map(|text| (Level::Severe, text)));
             if let [first, later @ ..] = catalog.named(&tool.name)
                 && later.iter().any(|later| std::ptr::eq(&**later, tool))
             {
@@ -2465,7 +2924,7 @@ mod catalog {
                 let rule =
                     "the name cannot be called; start with a letter or _, and use only letters, digits, _, - and .";
                 found.push((Level::Severe, rule.into()));
-            } else if tool.command(catalog.setup).is_none() {
+            } else if tool.command(&catalog.script).is_none() {
                 // Servers may share a tools file, and each define only some of its functions.
                 found.push((
                     if tool.source == catalog.list_name() { Level::Fault } else { Level::Severe },
@@ -2476,27 +2935,29 @@ mod catalog {
         }
     }
 
-    pub mod providers {
+    mod providers {
         //! A folder of executables that list and run their own tools.
         //!
-        //! Each is asked once, as a contained job, and again only when its file changes.
+        //! Each is asked once, as a contained job, and again when its file changes or it has failed.
 
-        use crate::catalog::tool;
-        use crate::catalog::tool::Tool;
-        use crate::exec::job::{Ending, JobId, Outcome, Task};
-        use crate::exec::runner::Runner;
+        use super::Tool;
+        use crate::exec::{Ending, JobSpec, Outcome};
+        use crate::shell::Command;
+        use crate::sys::clock;
         use crate::util::watched::Watched;
-        use crate::util::{json, log, words};
+        use crate::util::{json, log, text};
         use serde_json::json;
         use std::collections::BTreeMap;
         use std::fs;
         use std::os::unix::fs::PermissionsExt;
         use std::path::{Path, PathBuf};
         use std::rc::Rc;
-        use std::time::Duration;
+        use std::time::{Duration, Instant};
 
-        const PATIENCE: Duration = Duration::from_secs(5);
-        const MOST_AT_ONCE: usize = 8;
+        const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
+        /// The pause before a failed provider is asked again unprompted. It doubles at each failure.
+        const FIRST_PAUSE: Duration = Duration::from_secs(1);
+        const MAX_PAUSE: Duration = Duration::from_secs(300);
 
         pub struct Providers {
             folder: PathBuf,
@@ -2505,15 +2966,26 @@ mod catalog {
             known: BTreeMap<PathBuf, Provider>,
             /// What else is in the folder.
             pub passed_over: Vec<PathBuf>,
+            last_serial: u64,
         }
 
         struct Provider {
             file: Watched,
-            /// What it has yet to answer, and the job that is asking.
+            /// What it has yet to answer, and the serial of the listing that is asking.
             question: Option<Question>,
-            job: Option<JobId>,
+            asking: Option<u64>,
             tools: Result<Vec<Rc<Tool>>, String>,
             instructions: String,
+            /// Once it has failed: when to ask again, and after what pause.
+            retry: Option<(Instant, Duration)>,
+            /// A request wants its tools, so it gets another try if the one in hand fails.
+            is_wanted: bool,
+        }
+
+        impl Provider {
+            fn is_due(&self) -> bool {
+                self.question.is_some() && self.asking.is_none()
+            }
         }
 
         #[derive(Clone, Copy, PartialEq)]
@@ -2522,19 +2994,35 @@ mod catalog {
             Instructions,
         }
 
+        /// One question to one provider.
+        pub struct Listing {
+            path: PathBuf,
+            question: Question,
+            serial: u64,
+        }
+
+        impl Listing {
+            pub fn job(&self) -> JobSpec {
+                let word = if self.question == Question::List { "list" } else { "instructions" };
+                let command = Command::Program { path: self.path.clone(), word: word.into() };
+                let job = JobSpec::new(self.path.display().to_string(), command);
+                JobSpec { splits_stderr: true, timeout: Some(LISTING_TIMEOUT), ..job }
+            }
+        }
+
         impl Providers {
             pub fn new(folder: &Path) -> Providers {
                 // A hook may change directory before a provider runs.
                 let folder = std::path::absolute(folder).unwrap_or(folder.into());
-                Providers { folder, failure: None, known: BTreeMap::new(), passed_over: Vec::new() }
+                Providers { folder, failure: None, known: BTreeMap::new(), passed_over: Vec::new(), last_serial: 0 }
             }
 
             /// Returns whether anything has changed.
-            pub fn refresh(&mut self, runner: &mut Runner) -> bool {
+            pub fn refresh(&mut self) -> bool {
                 let entries = fs::read_dir(&self.folder);
                 // No folder means no tools.
                 let failure = entries.as_ref().err().filter(|error| error.kind() != std::io::ErrorKind::NotFound);
-                self.failure = failure.map(words::reason);
+                self.failure = failure.map(text::reason);
                 let is_program = |file: fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
                 let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
                 let (mut before, mut changed) = (std::mem::take(&mut self.known), false);
@@ -2544,40 +3032,72 @@ mod catalog {
                     let mut provider = before.remove(&path).unwrap_or_else(|| Provider {
                         file: Watched::new(path.clone()),
                         question: None,
-                        job: None,
+                        asking: None,
                         tools: Ok(Vec::new()),
                         instructions: String::new(),
+                        retry: None,
+                        is_wanted: false,
                     });
                     if provider.question.is_none() && provider.file.has_changed() {
-                        provider.question = Some(Question::List);
+                        (provider.question, provider.retry) = (Some(Question::List), None);
                         changed = true;
+                    } else if provider.retry.is_some_and(|(due, _)| due <= clock::now()) {
+                        provider.question.get_or_insert(Question::List);
                     }
                     self.known.insert(path, provider);
                 }
-                before.values().filter_map(|gone| gone.job).for_each(|job| runner.cancel(job));
-                self.ask(runner);
                 changed || !before.is_empty()
             }
 
-            pub fn heard(&mut self, job: JobId, outcome: Outcome, runner: &mut Runner) {
-                if let Some((path, provider)) = self.known.iter_mut().find(|(_, provider)| provider.job == Some(job)) {
-                    provider.job = None;
-                    // A failure that was not the provider's own is worth another try.
-                    if let Ending::NotRun(_) = outcome.ending {
-                        provider.file = Watched::new(path.clone());
-                    }
-                    let answer = printed(path, outcome);
-                    if provider.question.take() == Some(Question::List) {
-                        provider.tools = answer.and_then(|text| definitions(path, &text));
-                        provider.instructions.clear();
-                        provider.question = provider.tools.is_ok().then_some(Question::Instructions);
-                    } else {
-                        let report =
-                            |why| log::info(format_args!("Provider {} has no instructions: {why}", path.display()));
-                        provider.instructions = answer.map_err(report).unwrap_or_default().trim().into();
+            pub fn retry(&mut self) {
+                for provider in self.known.values_mut() {
+                    provider.is_wanted = provider.question == Some(Question::List);
+                    if provider.tools.is_err() {
+                        provider.question.get_or_insert(Question::List);
                     }
                 }
-                self.ask(runner);
+            }
+
+            pub fn has_listing_due(&self) -> bool {
+                self.known.values().any(Provider::is_due)
+            }
+
+            pub fn next_listing(&mut self) -> Option<Listing> {
+                let (path, provider) = self.known.iter_mut().find(|(_, provider)| provider.is_due())?;
+                self.last_serial += 1;
+                provider.asking = Some(self.last_serial);
+                Some(Listing { path: path.clone(), question: provider.question?, serial: self.last_serial })
+            }
+
+            pub fn listed(&mut self, Listing { path, question, serial }: &Listing, outcome: Outcome) {
+                let Some(provider) = self.known.get_mut(path).filter(|provider| provider.asking == Some(*serial))
+                else {
+                    return;
+                };
+                (provider.question, provider.asking) = (None, None);
+                let has_timed_out = matches!(outcome.ending, Ending::TimedOut(_));
+                let answer = printed(path, outcome);
+                if *question == Question::Instructions {
+                    let report =
+                        |why| log::info(format_args!("Provider {} has no instructions: {why}", path.display()));
+                    provider.instructions = answer.map_err(report).unwrap_or_default().trim().into();
+                    provider.retry = None;
+                    return;
+                }
+                provider.tools = answer.and_then(|text| definitions(path, &text));
+                provider.instructions.clear();
+                let is_wanted = std::mem::take(&mut provider.is_wanted);
+                if provider.tools.is_ok() {
+                    provider.question = Some(Question::Instructions);
+                } else {
+                    let pause = provider.retry.map_or(FIRST_PAUSE, |(_, pause)| MAX_PAUSE.min(pause * 2));
+                    provider.retry = Some((clock::now() + pause, pause));
+                    provider.question = (is_wanted && !has_timed_out).then_some(Question::List);
+                }
+            }
+
+            pub fn is_discovering(&self) -> bool {
+                self.known.values().any(|provider| provider.question.is_some() && provider.retry.is_none())
             }
 
             pub fn is_busy(&self) -> bool {
@@ -2602,26 +3122,6 @@ mod catalog {
                     .chain(files)
                     .map(|(path, why)| (path.display().to_string(), why))
             }
-
-            fn ask(&mut self, runner: &mut Runner) {
-                let asking = self.known.values().filter(|provider| provider.job.is_some()).count();
-                let waiting =
-                    self.known.iter_mut().filter(|(_, provider)| provider.question.is_some() && provider.job.is_none());
-                for (path, provider) in waiting.take(MOST_AT_ONCE - asking) {
-                    let word = if provider.question == Some(Question::List) { "list" } else { "instructions" };
-                    if runner.is_stopping() {
-                        return;
-                    }
-                    provider.job = Some(runner.start(Task {
-                        name: path.display().to_string(),
-                        command: tool::program(path, word, true),
-                        splits_stderr: true,
-                        is_provider: true,
-                        timeout: Some(PATIENCE),
-                        ..Task::default()
-                    }));
-                }
-            }
         }
 
         fn printed(path: &Path, mut outcome: Outcome) -> Result<String, String> {
@@ -2631,7 +3131,7 @@ mod catalog {
                     if !stderr.is_empty() {
                         log::info(format_args!("Provider {} stderr: {stderr}", path.display()));
                     }
-                    Ok(words::decode(outcome.stdout.whole().ok_or("it printed too much")?).into())
+                    Ok(text::decode(outcome.stdout.whole().ok_or("it printed too much")?).into())
                 }
                 Ending::Exited(status) => match outcome.take_all_output().into_text(4000, usize::MAX) {
                     output if output.is_empty() => Err(format!("exit status {status}")),
@@ -2664,18 +3164,333 @@ mod catalog {
         }
     }
 
-    pub mod tool {
+    pub mod result {
+        //! From what a tool printed, and how it ended, to its result.
+
+        use super::call::ToolCall;
+        use super::{Catalog, Refusal, Tool};
+        use crate::exec::{Capture, Ending, Leftovers, Outcome, attach};
+        use crate::schema::{Checked, Rejection, Validation};
+        use crate::shell::BEFORE_HOOK;
+        use crate::util::{json, log, text};
+        use serde_json::{Value, json};
+
+        /// Room for all of a reply but its content and its id.
+        const ENVELOPE: usize = 64 << 10;
+
+        /// A tool's result, which may be an error result, or else a refusal.
+        pub type Answer = Result<Value, Refusal>;
+
+        /// A result whose structured content has yet to pass the tool's `outputSchema`.
+        pub struct Draft {
+            result: Value,
+            /// To show if it does not.
+            stderr: String,
+            attachments: Result<Vec<Value>, String>,
+            leftovers: Leftovers,
+        }
+
+        pub fn draft(call: &ToolCall, mut outcome: Outcome, catalog: &Catalog) -> Result<Draft, Refusal> {
+            let (tool, name, max_reply_bytes) = (&*call.tool, &call.tool.name, call.terms.max_reply_bytes);
+            let printed = tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
+            let mut fit = Fit { printed, escaped: max_reply_bytes.saturating_sub(ENVELOPE).max(max_reply_bytes / 2) };
+            let attachments = attach::collect(&outcome.attachments, fit.escaped.saturating_sub(1024));
+            fit.escaped = fit.escaped.saturating_sub(attachments.as_ref().map_or(0, |_| outcome.attachments.len()));
+            let mut draft =
+                Draft { result: Value::Null, stderr: String::new(), attachments, leftovers: outcome.leftovers };
+            if let Some(text) = failure(tool, &mut outcome, fit)? {
+                return Ok(Draft { result: error_result(text), ..draft });
+            }
+            draft.stderr = Fit { printed: 64 << 10, ..fit }.text(outcome.stderr);
+            if !draft.stderr.is_empty() {
+                log::info(format_args!("Tool {name} stderr: {}", draft.stderr));
+            }
+            let result = match tool.provider {
+                Some(_) => provided(tool, outcome.stdout, fit)?,
+                None if tool.output().is_some() => structured(outcome.stdout, fit),
+                None => Ok(text_result(fit.text(outcome.stdout), false)),
+            };
+            match result {
+                Ok(result) => draft.result = result,
+                Err(cause) => draft.fail(tool, cause),
+            }
+            Ok(draft)
+        }
+
+        impl Draft {
+            /// None if there is nothing to validate. Otherwise its verdict is for `finish`.
+            pub fn validate(&mut self, call: &ToolCall) -> Option<Validation> {
+                let schema = call.tool.output().filter(|_| self.result["isError"] != true)?;
+                let value = self.result["structuredContent"].take();
+                if !value.is_object() && !call.terms.takes_any_structure {
+                    let why = format!(
+                        "structuredContent must be a JSON object, not {}.",
+                        text::clip(&json::brief(&value), 80)
+                    );
+                    return Some(Validation::Done(Some(Checked { value, verdict: Err(Rejection::Invalid(why)) })));
+                }
+                Some(Validation::start(schema, &call.tool.entry["outputSchema"], value, "output"))
+            }
+
+            pub fn finish(mut self, tool: &Tool, checked: Option<Checked>) -> Value {
+                match checked.map(|Checked { value, verdict }| verdict.map(|()| value)) {
+                    None => {}
+                    Some(Ok(value)) => self.result["structuredContent"] = value,
+                    Some(Err(Rejection::Invalid(why))) => {
+                        self.fail(tool, format!("its output does not match its outputSchema. {why}"))
+                    }
+                    Some(Err(Rejection::Undecided(why))) => {
+                        self.fail(tool, format!("its output could not be evaluated against its outputSchema. {why}"))
+                    }
+                }
+                let blocks = match self.attachments {
+                    Ok(blocks) => blocks,
+                    Err(cause) => return error_result(format!("Error executing {}: {cause}", tool.name)),
+                };
+                let note = match self.leftovers {
+                    Leftovers::Printing => {
+                        Some("[output cut: the tool left processes that were still printing, which were stopped]")
+                    }
+                    Leftovers::Silent if tool.is_inline => {
+                        Some("[the tool left processes running, which were stopped]")
+                    }
+                    _ => None,
+                };
+                let is_plain = tool.provider.is_none() && tool.output().is_none();
+                if let Value::Array(content) = &mut self.result["content"] {
+                    match (note, content.first_mut().and_then(|block| block.get_mut("text")).filter(|_| is_plain)) {
+                        (Some(note), Some(Value::String(text))) => {
+                            text.extend([if text.is_empty() { "" } else { "\n" }, note])
+                        }
+                        (note, _) => content.extend(note.map(|note| json!({"type": "text", "text": note}))),
+                    }
+                    content.retain(|block| blocks.is_empty() || block["text"] != "");
+                    content.extend(blocks);
+                }
+                self.result
+            }
+
+            fn fail(&mut self, tool: &Tool, cause: String) {
+                log::error(format_args!("Tool {} failed: {cause}", tool.name));
+                self.result = error_result(under(
+                    format!("Error executing {}: {cause}", tool.name),
+                    std::mem::take(&mut self.stderr),
+                ));
+            }
+        }
+
+        /// The text of the error result, unless the tool ran and returned 0.
+        fn failure(tool: &Tool, outcome: &mut Outcome, fit: Fit) -> Result<Option<String>, Refusal> {
+            let name = &tool.name;
+            Ok(Some(match (&outcome.ending, outcome.hook_status) {
+                (Ending::NotRun(cause), _) => format!("Cannot run {name}: {cause}."),
+                (Ending::TimedOut(limit), _) => {
+                    let heading = format!("Error executing {name}: timed out after {} seconds.", limit.as_secs_f64());
+                    log::error(format_args!("Tool {name} timed out"));
+                    under(heading, fit.text(outcome.take_all_output()))
+                }
+                (&Ending::Exited(status), None) if outcome.had_before_hook => {
+                    let how = if status > 128 { "was killed" } else { "exited" };
+                    log::error(format_args!("Before-tool hook {BEFORE_HOOK} for tool {name} {how} (status {status})"));
+                    match status {
+                        129.. => {
+                            format!("{BEFORE_HOOK} was killed by signal {}; tool {name} did not run.", status - 128)
+                        }
+                        _ => under(
+                            format!("{BEFORE_HOOK} ended the call instead of returning; tool {name} did not run."),
+                            fit.text(outcome.take_all_output()),
+                        ),
+                    }
+                }
+                (_, Some(status @ 1..)) => {
+                    log::error(format_args!("before-tool hook refused tool {name} (status {status})"));
+                    format!("Error executing {name}: {}", fit.text(outcome.take_all_output()))
+                }
+                (&Ending::Exited(status @ 1..), _) => {
+                    log::error(format_args!("Tool {name} failed with exit code {status}"));
+                    let output = fit.text(outcome.take_all_output());
+                    if tool.provider.is_some() {
+                        return Err(Refusal::Internal(format!("Tool '{name}' failed (exit {status}): {output}")));
+                    }
+                    format!("Error executing {name}: {output}")
+                }
+                _ => return Ok(None),
+            }))
+        }
+
+        fn structured(stdout: Capture, fit: Fit) -> Result<Value, String> {
+            let too_large = || "its structured output is too large to fit in a reply; ask for less.".to_owned();
+            let value = match json::parse(stdout.whole().ok_or_else(too_large)?) {
+                Ok(value) => value,
+                Err(error) => {
+                    let heading = format!("its output is not JSON, as its outputSchema demands: {error}.");
+                    return Err(under(heading, Fit { printed: fit.printed.min(2000), ..fit }.text(stdout)));
+                }
+            };
+            let text = json::text(&value);
+            if text.len() > fit.printed || text.len() + json::escaped_size(text.as_bytes()) > fit.escaped {
+                return Err(too_large());
+            }
+            let mut result = text_result(text, false);
+            result["structuredContent"] = value;
+            Ok(result)
+        }
+
+        /// A provider prints its whole result, which goes out as it is but for the limits.
+        fn provided(tool: &Tool, stdout: Capture, fit: Fit) -> Result<Result<Value, String>, Refusal> {
+            let Some(printed) = stdout.whole() else {
+                return Ok(Err("its result is too large to read.".into()));
+            };
+            let invalid =
+                |detail: String| Refusal::Internal(format!("Tool '{}' returned invalid JSON:{detail}", tool.name));
+            let mut result = json::parse(printed).map_err(|error| invalid(format!(" {error}")))?;
+            if !result["content"].as_array().is_some_and(|blocks| blocks.iter().all(|block| block["type"].is_string()))
+            {
+                return Err(invalid(format!("\n{}", fit.text(stdout))));
+            }
+            // Escaping again may shrink what was printed, or grow it, but at most sixfold.
+            let excess =
+                if printed.len() > fit.escaped / 6 { json::text(&result).len().saturating_sub(fit.escaped) } else { 0 };
+            let blocks = result["content"].as_array_mut().into_iter().flatten();
+            let texts = blocks.filter_map(|block| block.get_mut("text").filter(|text| text.is_string()));
+            let mut texts: Vec<_> =
+                texts.map(|text| (json::escaped_size(json::plain(text).as_bytes()), text)).collect();
+            // Shortest first, each with an equal share of what is left, so that only the long ones are cut.
+            texts.sort_by_key(|(size, _)| *size);
+            let mut room = texts.iter().map(|(size, _)| size).sum::<usize>().saturating_sub(excess);
+            for (sharers, (size, text)) in (1..=texts.len()).rev().zip(texts) {
+                let share = size.min(room / sharers);
+                room -= share;
+                if let Some(shorter) =
+                    Capture::shorten(&json::plain(text), fit.printed, if share < size { share } else { usize::MAX })
+                {
+                    *text = shorter.into();
+                }
+            }
+            Ok(Ok(result))
+        }
+
+        /// How much text may go out: in bytes as printed, and in bytes once escaped.
+        #[derive(Clone, Copy)]
+        struct Fit {
+            printed: usize,
+            escaped: usize,
+        }
+
+        impl Fit {
+            fn text(self, output: Capture) -> String {
+                output.into_text(self.printed, self.escaped)
+            }
+        }
+
+        fn under(heading: String, mut text: String) -> String {
+            text.insert_str(0, &(heading + if text.is_empty() { "" } else { "\n" }));
+            text
+        }
+
+        pub fn error_result(text: String) -> Value {
+            text_result(text, true)
+        }
+
+        fn text_result(text: String, is_error: bool) -> Value {
+            let mut result = json!({"content": [{"type": "text"}], "isError": is_error});
+            // Set afterwards, since `json!` would copy it.
+            result["content"][0]["text"] = text.into();
+            result
+        }
+    }
+
+    mod settings {
+        //! The `MCP_*` variables of the script, checked.
+
+        use crate::shell::Record;
+        use std::path::PathBuf;
+        use std::time::Duration;
+
+        /// Each call takes several of the 1,024 descriptors that `select` can watch.
+        const MAX_PARALLEL: usize = 32;
+
+        pub struct Settings {
+            /// These two are None while they have their default names.
+            pub tools_file: Option<PathBuf>,
+            pub config_file: Option<PathBuf>,
+            pub tools_dir: Option<PathBuf>,
+            pub log_files: Vec<PathBuf>,
+            pub logs_to_stderr: bool,
+            pub timeout: Option<Duration>,
+            pub max_output: Option<usize>,
+            pub max_parallel: usize,
+            pub logs_tool_stderr: bool,
+            pub errors: Vec<String>,
+        }
+
+        impl Settings {
+            pub fn read(variables: &Record) -> Settings {
+                let path = |name: &str, default: &str| variables.path(name).filter(|path| path.as_os_str() != default);
+                let mut reader = Reader { variables, errors: Vec::new() };
+                Settings {
+                    tools_file: path("MCP_TOOLS_LIST_FILE", "tools.json"),
+                    config_file: path("MCP_CONFIG_FILE", "config.json"),
+                    tools_dir: variables.path("MCP_TOOLS_DIR"),
+                    log_files: ["MCP_LOG_FILE", "MCP_EXTRA_LOG_FILE"]
+                        .iter()
+                        .filter_map(|name| path(name, "/dev/null"))
+                        .collect(),
+                    logs_to_stderr: variables.text("MCP_LOG_STDERR") == "1",
+                    timeout: reader.parse("MCP_TOOL_TIMEOUT", seconds),
+                    max_output: reader.parse("MCP_MAX_OUTPUT_BYTES", |text| count(text, usize::MAX)),
+                    max_parallel: reader.parse("MCP_MAX_PARALLEL", |text| count(text, MAX_PARALLEL)).unwrap_or(1),
+                    logs_tool_stderr: reader.parse("MCP_TOOL_STDERR", is_log).unwrap_or(false),
+                    errors: reader.errors,
+                }
+            }
+        }
+
+        struct Reader<'a> {
+            variables: &'a Record,
+            errors: Vec<String>,
+        }
+
+        impl Reader<'_> {
+            /// None if the variable is empty or wrong.
+            fn parse<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+                let text = Some(self.variables.text(name)).filter(|text| !text.is_empty())?;
+                parse(&text).map_err(|rule| self.errors.push(format!("{name} {rule}"))).ok()
+            }
+        }
+
+        pub fn seconds(text: &str) -> Result<Duration, String> {
+            let limit = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+            limit
+                .filter(|limit| !limit.is_zero())
+                .ok_or_else(|| format!("must be a number of seconds above 0, not '{text}'"))
+        }
+
+        pub fn count(text: &str, most: usize) -> Result<usize, String> {
+            text.trim().parse().ok().filter(|count| (1..=most).contains(count)).ok_or_else(|| match most {
+                usize::MAX => format!("must be a whole number above 0, not '{text}'"),
+                _ => format!("must be a whole number from 1 to {most}, not '{text}'"),
+            })
+        }
+
+        fn is_log(text: &str) -> Result<bool, String> {
+            matches!(text, "merge" | "log")
+                .then_some(text == "log")
+                .ok_or_else(|| format!("must be merge or log, not '{text}'"))
+        }
+    }
+
+    mod tool {
         //! One tool: its entry as clients see it, its compiled schemas, and what runs it.
 
-        use crate::schema;
-        use crate::schema::Schema;
-        use crate::shell::arguments::Kind;
-        use crate::shell::setup::{BEFORE_HOOK, ROUTER, Setup};
-        use crate::shell::{bash, setup};
+        use super::settings::{self, Settings};
+        use crate::schema::{self, Schema};
+        use crate::shell::variables::Kind;
+        use crate::shell::{self, Command, ROUTER, Script};
         use crate::util::json;
         use serde_json::Value;
         use std::cell::OnceCell;
-        use std::path::{Path, PathBuf};
+        use std::path::PathBuf;
         use std::time::Duration;
 
         pub const TIMEOUT: &str = "mcpserver/timeout";
@@ -2690,6 +3505,8 @@ mod catalog {
             pub source: String,
             pub position: String,
             pub provider: Option<PathBuf>,
+            /// Whether `mcp_tool` declared it, and not JSON.
+            pub is_inline: bool,
             /// What `mcp_tool` turns into shell variables.
             pub parameters: Vec<Parameter>,
             input: OnceCell<Schema>,
@@ -2745,68 +3562,67 @@ mod catalog {
 
             pub fn has_callable_name(&self) -> bool {
                 self.provider.is_some()
-                    || !self.name.starts_with(['-', '.']) && bash::is_identifier(&self.name.replace(['-', '.'], "_"))
+                    || !self.name.starts_with(['-', '.']) && shell::is_identifier(&self.name.replace(['-', '.'], "_"))
             }
 
             /// The entry's own limits, or else the server's.
-            pub fn limits(&self, setup: &Setup) -> Result<Limits, String> {
+            pub fn limits(&self, settings: &Settings) -> Result<Limits, String> {
                 let own = |key| self.entry["_meta"].get(key).map(json::plain);
                 let wrong = |key| move |rule| format!("{key} in its _meta {rule}");
-                let timeout = own(TIMEOUT).map(|text| setup::seconds(&text)).transpose().map_err(wrong(TIMEOUT))?;
+                let timeout = own(TIMEOUT).map(|text| settings::seconds(&text)).transpose().map_err(wrong(TIMEOUT))?;
                 let bytes = own(MAX_OUTPUT)
-                    .map(|text| setup::count(&text, usize::MAX))
+                    .map(|text| settings::count(&text, usize::MAX))
                     .transpose()
                     .map_err(wrong(MAX_OUTPUT))?;
-                Ok(Limits { timeout: timeout.or(setup.timeout), max_output: bytes.or(setup.max_output) })
+                Ok(Limits { timeout: timeout.or(settings.timeout), max_output: bytes.or(settings.max_output) })
             }
 
-            /// Its own function, if the script defines one.
-            pub fn function(&self, setup: &Setup) -> Option<String> {
-                Some(format!("tool_{}", self.name))
-                    .filter(|name| self.provider.is_none() && setup.functions.contains(name))
-            }
-
-            /// The words that run it, given its arguments after them. None if nothing does.
-            pub fn command(&self, setup: &Setup) -> Option<String> {
-                match (&self.provider, self.function(setup)) {
-                    // A hook may leave an EXIT trap, which needs the shell to outlive the provider.
-                    (Some(path), _) => Some(program(path, &self.name, !setup.functions.contains(BEFORE_HOOK))),
-                    (None, Some(function)) => Some(bash::quote(function)),
-                    (None, None) => {
-                        setup.functions.contains(ROUTER).then(|| format!("{ROUTER} {}", bash::quote(&self.name)))
-                    }
+            /// None if nothing runs it.
+            pub fn command(&self, script: &Script) -> Option<Command> {
+                let function = format!("tool_{}", self.name);
+                match &self.provider {
+                    Some(path) => Some(Command::Program { path: path.clone(), word: self.name.clone() }),
+                    None if script.defines(&function) => Some(Command::Function(function)),
+                    None => script.defines(ROUTER).then(|| Command::Router(self.name.clone())),
                 }
             }
         }
-
-        pub fn program(path: &Path, word: &str, replaces_shell: bool) -> String {
-            format!(
-                "{}{} {}",
-                if replaces_shell { "builtin exec " } else { "" },
-                bash::quote_path(path),
-                bash::quote(word)
-            )
-        }
     }
 
-    use crate::catalog::providers::Providers;
-    use crate::catalog::tool::Tool;
-    use crate::exec::job::{JobId, Outcome};
-    use crate::exec::runner::Runner;
-    use crate::mcp::protocol::{Fault, Profile};
-    use crate::shell::setup::Setup;
+    pub use providers::Listing;
+    pub use tool::Tool;
+
+    use crate::exec::Outcome;
+    use crate::shell::Script;
     use crate::util::json;
-    use crate::util::watched::JsonFile;
+    use crate::util::json_file::JsonFile;
+    use providers::Providers;
     use serde_json::{Value, json};
+    use settings::Settings;
     use std::collections::HashMap;
     use std::rc::Rc;
 
-    pub struct Catalog<'a> {
-        pub setup: &'a Setup,
+    /// Why a request gets no result. The text is for the client.
+    pub enum Refusal {
+        InvalidParams(String),
+        UnknownTool(String),
+        Internal(String),
+    }
+
+    /// What a server says of itself.
+    pub struct Profile {
+        pub server_info: Value,
+        pub capabilities: Value,
+        pub instructions: Option<String>,
+    }
+
+    pub struct Catalog {
+        pub script: Rc<Script>,
+        pub settings: Settings,
         /// Wrong settings and declarations. A server with any does not start.
-        pub mistakes: Vec<String>,
+        pub startup_errors: Vec<String>,
         /// Goes up at every change.
-        pub edition: u64,
+        generation: u64,
         config_file: Option<JsonFile>,
         inline_config: Value,
         tools_file: Option<JsonFile>,
@@ -2819,47 +3635,51 @@ mod catalog {
         is_usable: bool,
     }
 
-    impl<'a> Catalog<'a> {
-        pub fn new(setup: &'a Setup) -> Self {
-            let declared = declare::read(setup);
-            let mut mistakes = [&setup.mistakes[..], &declared.mistakes].concat();
-            if declared.has_tools && setup.tools_file.is_some() {
-                mistakes.push(
+    impl Catalog {
+        pub fn new(script: Rc<Script>) -> Self {
+            let settings = Settings::read(&script.settings);
+            let declared = declare::read(&script);
+            let mut startup_errors = [&settings.errors[..], &declared.errors].concat();
+            if declared.has_tools && settings.tools_file.is_some() {
+                startup_errors.push(
                     "MCP_TOOLS_LIST_FILE is set, but the script declares its tools inline, which that \
                     variable cannot gate; drop one of the two"
                         .into(),
                 );
             }
             // A server that declares its tools itself takes nothing from the folder it starts in.
-            let uses_defaults = !declared.has_tools && setup.tools_dir.is_none();
+            let uses_defaults = !declared.has_tools && settings.tools_dir.is_none();
             let file = |named: &Option<_>, default: &str| {
-                named.clone().or(uses_defaults.then(|| default.into())).map(JsonFile::new)
+                named
+                    .clone()
+                    .or(uses_defaults.then(|| default.into()))
+                    .map(|path| JsonFile::new(path, script.outer_call_dir.as_deref()))
             };
-            let script = setup.script_name();
-            let named =
-                json!({"serverInfo": {"name": script.strip_suffix(".sh").unwrap_or(script), "version": "1.0.0"}});
+            let name = script.name();
+            let named = json!({"serverInfo": {"name": name.strip_suffix(".sh").unwrap_or(name), "version": "1.0.0"}});
             let mut catalog = Catalog {
-                setup,
-                mistakes,
-                edition: 0,
-                config_file: file(&setup.config_file, "config.json").filter(|_| declared.server.is_none()),
+                startup_errors,
+                generation: 0,
+                config_file: file(&settings.config_file, "config.json").filter(|_| declared.server.is_none()),
                 inline_config: declared.server.unwrap_or(named),
-                tools_file: file(&setup.tools_file, "tools.json").filter(|_| !declared.has_tools),
+                tools_file: file(&settings.tools_file, "tools.json").filter(|_| !declared.has_tools),
                 own: declared.tools.into_iter().map(Rc::new).collect(),
-                providers: setup.tools_dir.as_deref().map(Providers::new),
+                providers: settings.tools_dir.as_deref().map(Providers::new),
                 by_name: HashMap::new(),
                 listing: String::new(),
                 fingerprint: 0,
                 is_usable: true,
+                settings,
+                script,
             };
             catalog.rebuild();
             catalog
         }
 
-        /// Looks at the files, and has new or changed providers list their tools.
-        pub fn refresh(&mut self, runner: &mut Runner) {
+        /// Looks at the files, and notes which providers are due to list their tools.
+        pub fn refresh(&mut self) {
             self.refresh_config();
-            let mut changed = self.providers.as_mut().is_some_and(|providers| providers.refresh(runner));
+            let mut changed = self.providers.as_mut().is_some_and(Providers::refresh);
             if let Some(file) = &mut self.tools_file
                 && file.refresh()
             {
@@ -2877,19 +3697,43 @@ mod catalog {
         }
 
         pub fn refresh_config(&mut self) {
-            self.edition += u64::from(self.config_file.as_mut().is_some_and(JsonFile::refresh));
+            self.generation += u64::from(self.config_file.as_mut().is_some_and(JsonFile::refresh));
         }
 
-        /// Takes what a provider printed when asked about itself.
-        pub fn discovered(&mut self, job: JobId, outcome: Outcome, runner: &mut Runner) {
+        /// Has the providers that failed to list their tools try once more.
+        pub fn retry_providers(&mut self) {
+            self.providers.iter_mut().for_each(Providers::retry);
+        }
+
+        pub fn has_listing_due(&self) -> bool {
+            self.providers.as_ref().is_some_and(Providers::has_listing_due)
+        }
+
+        /// What to ask a provider next. Its outcome is for `listed`.
+        pub fn next_listing(&mut self) -> Option<Listing> {
+            self.providers.as_mut()?.next_listing()
+        }
+
+        pub fn listed(&mut self, listing: &Listing, outcome: Outcome) {
             if let Some(providers) = &mut self.providers {
-                providers.heard(job, outcome, runner);
+                providers.listed(listing, outcome);
                 self.rebuild();
             }
         }
 
+        /// Whether a new or changed provider has yet to answer.
         pub fn is_discovering(&self) -> bool {
+            self.providers.as_ref().is_some_and(Providers::is_discovering)
+        }
+
+        /// Whether any provider has yet to answer, if only at a second try.
+        pub fn awaits_providers(&self) -> bool {
             self.providers.as_ref().is_some_and(Providers::is_busy)
+        }
+
+        /// For the helpers that a call starts, which can no longer read these files either.
+        fn orphaned_files(&self) -> Vec<(String, String)> {
+            self.tools_file.iter().chain(&self.config_file).filter_map(JsonFile::orphaned_copy).collect()
         }
 
         pub fn tools(&self) -> impl Iterator<Item = &Rc<Tool>> {
@@ -2902,14 +3746,14 @@ mod catalog {
         }
 
         /// The value of `tools` in a list result.
-        pub fn listing(&self) -> Result<&str, Fault> {
+        pub fn listing(&self) -> Result<&str, Refusal> {
             if let Some(file) = self.tools_file.as_ref().filter(|file| file.use_content().is_none()) {
-                return Err(Fault::internal(format!("Cannot read tools list: {}", file.name())));
+                return Err(Refusal::Internal(format!("Cannot read tools list: {}", file.name())));
             }
             let Some(providers) = &self.providers else { return Ok(&self.listing) };
             let failures: Vec<_> = providers.failures().map(|(file, reason)| format!("{file}: {reason}")).collect();
             if !failures.is_empty() {
-                return Err(Fault::internal(format!("Tool listing failed: {}", failures.join(" "))));
+                return Err(Refusal::Internal(format!("Tool listing failed: {}", failures.join(" "))));
             }
             let clashing =
                 self.by_name.iter().filter(|(_, tools)| tools[1..].iter().any(|tool| tool.provider.is_some()));
@@ -2917,7 +3761,7 @@ mod catalog {
             clashes.sort();
             match clashes.is_empty() {
                 true => Ok(&self.listing),
-                false => Err(Fault::internal(format!("Duplicate tool names: {}", clashes.join(" ")))),
+                false => Err(Refusal::Internal(format!("Duplicate tool names: {}", clashes.join(" ")))),
             }
         }
 
@@ -2930,11 +3774,11 @@ mod catalog {
 
         /// Stands for the list as a client would get it now. None while it is not whole.
         pub fn fingerprint(&self) -> Option<u64> {
-            (!self.is_discovering() && self.trouble().is_none()).then_some(self.fingerprint)
+            (!self.is_discovering() && self.list_error().is_none()).then_some(self.fingerprint)
         }
 
         pub fn list_name(&self) -> String {
-            self.tools_file.as_ref().map_or_else(|| self.setup.script.clone(), JsonFile::name)
+            self.tools_file.as_ref().map_or_else(|| self.script.path.clone(), JsonFile::name)
         }
 
         /// Why no call can be checked against the list, if none can.
@@ -2947,12 +3791,12 @@ mod catalog {
         }
 
         /// Each file or provider that cannot be read, with the cause.
-        pub fn breakages(&self) -> impl Iterator<Item = String> {
-            self.config_file.iter().filter_map(JsonFile::breakage).chain(self.list_breakages())
+        pub fn read_errors(&self) -> impl Iterator<Item = String> {
+            self.config_file.iter().filter_map(JsonFile::read_error).chain(self.list_errors())
         }
 
         /// What is passed over, and might have been meant as tools.
-        pub fn oversights(&self) -> impl Iterator<Item = String> {
+        pub fn ignored(&self) -> impl Iterator<Item = String> {
             let keyless =
                 self.tools_file.iter().filter(|file| file.content().is_some_and(|all| all.get("tools").is_none()));
             let files = self.providers.iter().flat_map(|providers| &providers.passed_over);
@@ -2962,13 +3806,13 @@ mod catalog {
         }
 
         /// Why the list may lack a tool.
-        pub fn trouble(&self) -> Option<String> {
-            self.list_breakages().next()
+        pub fn list_error(&self) -> Option<String> {
+            self.list_errors().next()
         }
 
-        pub fn profile(&self) -> Result<Profile, Fault> {
+        pub fn profile(&self) -> Result<Profile, Refusal> {
             if let Some(file) = self.config_file.as_ref().filter(|file| file.use_content().is_none()) {
-                return Err(Fault::internal(format!("Cannot read server configuration: {}", file.name())));
+                return Err(Refusal::Internal(format!("Cannot read server configuration: {}", file.name())));
             }
             let mut capabilities = json::given(&self.config()["capabilities"]).cloned().unwrap_or(json!({"tools": {}}));
             if self.providers.is_some() && capabilities.is_object() {
@@ -2989,7 +3833,7 @@ mod catalog {
                 .unwrap_or_else(|| json!({"name": "mcp-server", "version": "1.0.0"}))
         }
 
-        pub fn pin(&self) -> &Value {
+        pub fn pinned_version(&self) -> &Value {
             &self.config()["protocolVersion"]
         }
 
@@ -3005,10 +3849,10 @@ mod catalog {
             self.config_file.as_ref().map_or(&self.inline_config, |file| file.content().unwrap_or(&Value::Null))
         }
 
-        fn list_breakages(&self) -> impl Iterator<Item = String> {
+        fn list_errors(&self) -> impl Iterator<Item = String> {
             let providers = self.providers.iter().flat_map(Providers::failures);
             let providers = providers.map(|(file, reason)| format!("{file}: cannot list its tools: {reason}"));
-            self.tools_file.iter().filter_map(JsonFile::breakage).chain(providers)
+            self.tools_file.iter().filter_map(JsonFile::read_error).chain(providers)
         }
 
         fn rebuild(&mut self) {
@@ -3024,128 +3868,18 @@ mod catalog {
             self.is_usable = self.own.iter().all(|tool| tool.entry.is_object() || tool.entry.is_null());
             self.fingerprint = json::hash(&self.listing);
             self.by_name = by_name;
-            self.edition += 1;
+            self.generation += 1;
         }
     }
 }
 
 mod exec {
-    //! Runs Bash, and contains what it starts.
-
-    pub mod ask {
-        //! Answers the shim's small functions with Bash code, in which all data is quoted.
-        //!
-        //! The code only assigns: `_mcp_status`, `_mcp_out` for stdout, `_mcp_error` for stderr,
-        //! `_mcp_failure` for the log, and whatever variables `mcp_args` was asked to set.
-
-        use crate::exec::attach;
-        use crate::shell::{arguments, bash};
-        use crate::util::{json, watched, words};
-        use serde_json::{Map, Value};
-        use std::ffi::OsStr;
-        use std::os::unix::ffi::OsStrExt;
-        use std::path::Path;
-
-        /// `question` is a function's name, its arguments, and what `declare -p` printed.
-        pub fn answer(question: &[Vec<u8>]) -> String {
-            let texts: Vec<_> = question.iter().map(|field| words::decode(field)).collect();
-            let texts: Vec<_> = texts.iter().map(AsRef::as_ref).collect();
-            let [function, ref operands @ .., declared] = texts[..] else { return String::new() };
-            let path = |index: usize| Path::new(OsStr::from_bytes(&question[1 + index]));
-            let print = |line: String| format!("_mcp_out={}\n", bash::quote(line));
-            let (done, failure_status) = match (function, operands) {
-                ("mcp_args", [version, document, specs @ ..]) => (assign(document, specs, declared, version), 1),
-                ("mcp_json", [ends, rest @ ..]) => (object(ends, rest).map(print), 1),
-                // A running engine has acted on it. Any other has nobody to tell.
-                ("notice", _) => (Ok(String::new()), 0),
-                ("mcp_attach", [_, _, rest @ ..]) if rest.len() < 2 => {
-                    (attach::add(path(0), path(1), rest.first().copied()).map(|()| String::new()), 1)
-                }
-                ("create_response", [id, result, ..]) => {
-                    (reply(id, "result", parse("result", result).map(|result| json::text(&result))).map(print), 2)
-                }
-                ("create_error_response", [id, code, message, rest @ ..]) => {
-                    (reply(id, "error", error(code, message, rest)).map(print), 2)
-                }
-                ("read_json_file", [_, ..]) => match watched::read_object(path(0)) {
-                    Ok(object) => (Ok(print(json::text(&object))), 0),
-                    Err(unreadable) => {
-                        return format!("_mcp_status=1 _mcp_failure={}", bash::quote(unreadable.summary));
-                    }
-                },
-                _ => (Err("wrong number of arguments".into()), 2),
-            };
-            match done {
-                Ok(code) => "_mcp_status=0\n".to_owned() + &code,
-                Err(message) => format!(
-                    "_mcp_status={failure_status} _mcp_error={}",
-                    bash::quote(format!("{function}: {message}").replace('\0', "\\0"))
-                ),
-            }
-        }
-
-        fn assign(document: &str, specs: &[&str], declared: &str, bash_version: &str) -> Result<String, String> {
-            let document = parse("the first argument", document)?;
-            let targets = arguments::targets(specs, declared)?;
-            let assignments = arguments::assign(&targets, &document)?;
-            Ok(if bash::version(bash_version) == arguments::NEEDS_PROBES {
-                arguments::after_probes(&targets, assignments)
-            } else {
-                assignments
-            })
-        }
-
-        fn parse(what: &str, text: &str) -> Result<Value, String> {
-            json::parse(text).map_err(|error| format!("{what} is not JSON: {error}"))
-        }
-
-        fn reply(id: &str, member: &str, body: Result<String, String>) -> Result<String, String> {
-            Ok(json::envelope(&json::text(&parse("id", id)?), member, body?))
-        }
-
-        fn error(code: &str, message: &str, rest: &[&str]) -> Result<String, String> {
-            let data = rest.first().filter(|data| !data.is_empty()).map(|data| parse("data", data));
-            Ok(json::error(parse("code", code)?, message, data.transpose()?))
-        }
-
-        /// `words` holds the fields, then the items of each array that they name. `ends` says where.
-        fn object(ends: &str, words: &[&str]) -> Result<String, String> {
-            let mut start = 0;
-            let mut lists = ends.split(' ').map_while(|end| {
-                let end = end.parse().ok()?;
-                words.get(std::mem::replace(&mut start, end)..end)
-            });
-            let mut object = Map::new();
-            for field in lists.next().unwrap_or_default() {
-                let Some((key, text)) = field.split_once('=') else {
-                    return Err(format!(
-                        "{} is not key=text, key:=json, key@=array or key:@=array",
-                        words::clip(field, 80)
-                    ));
-                };
-                let (key, is_array) = key.strip_suffix('@').map_or((key, false), |key| (key, true));
-                let (key, is_json) = key.strip_suffix(':').map_or((key, false), |key| (key, true));
-                let convert = |text: &&str| {
-                    if is_json { parse(&format!("the value of {key}"), text) } else { Ok((*text).into()) }
-                };
-                let value = if is_array {
-                    let items = lists.next().filter(|_| bash::is_identifier(text));
-                    let items = items.ok_or(format!("{} is not the name of an array", words::clip(text, 80)))?;
-                    items.iter().map(convert).collect()
-                } else {
-                    convert(&text)
-                };
-                object.insert(key.into(), value?);
-            }
-            Ok(json::text(&object.into()))
-        }
-    }
+    //! Runs jobs in forks of the script's shell, and contains what they start.
 
     pub mod attach {
-        //! `mcp_attach`: a file becomes a content block, kept in the call's root until the call ends.
+        //! `mcp_attach`: a file becomes a content block, kept in the call's directory until the call ends.
 
-        use crate::schema::uri;
-        use crate::util::{json, words};
+        use crate::util::{json, text, uri};
         use serde_json::{Value, json};
         use std::fs::File;
         use std::io::{self, Read, Write};
@@ -3162,31 +3896,31 @@ mod exec {
             css=text/css js=text/javascript json=application/json xml=application/xml \
             yaml=application/yaml yml=application/yaml pdf=application/pdf zip=application/zip gz=application/gzip";
 
-        /// With an empty `root` there is no call, and the file is only checked.
-        pub fn add(root: &Path, path: &Path, mime: Option<&str>) -> Result<(), String> {
+        /// With no `call_dir` there is no call, and the file is only checked.
+        pub fn add(call_dir: Option<&Path>, path: &Path, mime: Option<&str>) -> Result<(), String> {
             if path == Path::new("/dev/stdin") || path == Path::new("/dev/fd/0") {
                 return Err("cannot read stdin; give a file, or <(command)".into());
             }
             let bytes = read_start(path)
-                .map_err(|error| format!("cannot read {}: {}", path.display(), words::reason(&error)))?;
-            let line = json::text(&block(path, bytes, mime.filter(|mime| !mime.is_empty()))) + "\n";
+                .map_err(|error| format!("cannot read {}: {}", path.display(), text::reason(&error)))?;
+            let line = json::text(&block(path, bytes, mime)) + "\n";
             let refusal = format!(
                 "{} is too large to attach; a reply holds under 10 MiB, and base64 adds a third.",
                 path.display()
             );
             let fits = (line.len() as u64) < TOO_MUCH;
-            if !root.as_os_str().is_empty() {
+            if let Some(call_dir) = call_dir {
                 // A refusal is recorded too, so that it fails the call whatever the tool does next.
                 let line = if fits { line } else { json::text(&refusal.as_str().into()) + "\n" };
-                let file = File::options().append(true).create(true).open(root.join(FILE));
+                let file = File::options().append(true).create(true).open(call_dir.join(FILE));
                 file.and_then(|mut file| file.write_all(line.as_bytes()))
-                    .map_err(|error| format!("cannot keep the file: {}", words::reason(&error)))?;
+                    .map_err(|error| format!("cannot keep the file: {}", text::reason(&error)))?;
             }
             if fits { Ok(()) } else { Err(refusal) }
         }
 
-        pub fn read(root: &Path) -> Vec<u8> {
-            read_start(&root.join(FILE)).unwrap_or_default()
+        pub fn read(call_dir: &Path) -> Vec<u8> {
+            read_start(&call_dir.join(FILE)).unwrap_or_default()
         }
 
         /// The blocks in what `read` returned, if they fit in `room` bytes.
@@ -3242,11 +3976,161 @@ mod exec {
         }
     }
 
-    pub mod capture {
+    pub mod call_dir {
+        //! A job's private directory, which lasts exactly as long as its processes may.
+        //!
+        //! Its name holds the helper's prefix and the job's process group, so that what
+        //! a killed helper leaves behind can be found, and ended, from the prefix alone.
+
+        use crate::exec::group;
+        use crate::exec::group::{Group, Groups, Session};
+        use crate::sys;
+        use crate::util::{log, text};
+        use std::fs::{self, DirBuilder, File, Permissions};
+        use std::io::{self, ErrorKind};
+        use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+        use std::path::{Path, PathBuf};
+        use std::sync::LazyLock;
+        use std::sync::mpsc::{SyncSender, sync_channel};
+        use std::time::Duration;
+
+        const STEM: &str = "mcp-call.";
+        const PREFIX_DIGITS: usize = 10;
+
+        pub struct CallDir {
+            pub path: PathBuf,
+            /// Keeps both directories' blocks allocated. See `hold_open`.
+            handle: Option<File>,
+        }
+
+        /// How the names of this helper's directories begin.
+        pub fn new_prefix(tmpdir: &Path) -> PathBuf {
+            let tmpdir = std::path::absolute(tmpdir).unwrap_or(tmpdir.into());
+            tmpdir.join(format!("{STEM}{:0PREFIX_DIGITS$x}", sys::random() >> (64 - 4 * PREFIX_DIGITS)))
+        }
+
+        /// Tests of a tool may point `MCP_CALL_TMPDIR` anywhere.
+        pub fn is_named_like_one(path: &Path) -> bool {
+            path.file_name().and_then(|name| name.to_str()).is_some_and(|name| name.starts_with(STEM))
+        }
+
+        impl CallDir {
+            /// With `tmp` inside it, for `MCP_CALL_TMPDIR`.
+            pub fn create(prefix: &Path, group: Group) -> io::Result<CallDir> {
+                let call_dir = CallDir::bare(prefix, group.id())?;
+                DirBuilder::new().mode(0o700).create(call_dir.path.join("tmp"))?;
+                Ok(call_dir)
+            }
+
+            /// `group` is 0 for a directory that no process belongs to.
+            pub fn bare(prefix: &Path, group: sys::Pid) -> io::Result<CallDir> {
+                let mut path = prefix.as_os_str().to_owned();
+                path.push(format!("{:08x}{group:x}", sys::random() as u32));
+                DirBuilder::new().mode(0o700).create(&path)?;
+                Ok(CallDir { path: path.into(), handle: None })
+            }
+
+            /// A file system frees a removed directory's blocks when its last handle closes, and may
+            /// wait for the disk then. With a handle open, that wait can be left to another thread.
+            /// On Linux, one on the inner directory holds both.
+            pub fn hold_open(&mut self) {
+                let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
+                self.handle = File::options().read(true).custom_flags(flags).open(self.path.join("tmp")).ok();
+            }
+        }
+
+        impl Drop for CallDir {
+            fn drop(&mut self) {
+                let path = &self.path;
+                let removed = fs::remove_dir(path.join("tmp"))
+                    .and_then(|()| fs::remove_dir(path))
+                    .or_else(|_| fs::remove_dir_all(path))
+                    .or_else(|_| {
+                        unlock(path);
+                        fs::remove_dir_all(path)
+                    });
+                if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
+                    log::warn(format_args!(
+                        "Cannot remove call directory {}: {}",
+                        path.display(),
+                        text::reason(&error)
+                    ));
+                }
+                self.handle.take().into_iter().for_each(close_elsewhere);
+            }
+        }
+
+        /// How many handles may wait for that thread.
+        pub(super) fn max_unclosed() -> usize {
+            sys::max_open_files() / 32
+        }
+
+        /// If that thread is behind, or could not start, the handle is closed here after all.
+        fn close_elsewhere(handle: File) {
+            static CLOSER: LazyLock<SyncSender<File>> = LazyLock::new(|| {
+                let (sender, receiver) = sync_channel(max_unclosed());
+                let _ = sys::spawn_without_signals(64 << 10, move || {
+                    for _first in &receiver {
+                        // Several in a row cost much less than each alone.
+                        std::thread::sleep(Duration::from_millis(1));
+                        receiver.try_iter().for_each(drop);
+                    }
+                });
+                sender
+            });
+            let _ = CLOSER.try_send(handle);
+        }
+
+        /// Gives back the permissions that a tool took from its directories. Follows no link.
+        fn unlock(call_dir: &Path) {
+            let mut pending = vec![call_dir.to_owned()];
+            while let Some(path) = pending.pop() {
+                if fs::symlink_metadata(&path).is_ok_and(|file| file.is_dir())
+                    && fs::set_permissions(&path, Permissions::from_mode(0o700)).is_ok()
+                {
+                    pending.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()));
+                }
+            }
+        }
+
+        /// Ends the jobs of a helper that cannot do so itself, and removes their directories.
+        pub fn sweep(prefix: &Path, session: Session, grace: Duration) {
+            let stem = prefix.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            let Some(folder) =
+                prefix.parent().filter(|_| stem.starts_with(STEM) && stem.len() == STEM.len() + PREFIX_DIGITS)
+            else {
+                return;
+            };
+            let (mut call_dirs, mut found) = (Vec::new(), Vec::new());
+            for entry in [folder, Path::new("/tmp")].into_iter().flat_map(fs::read_dir).flatten().flatten() {
+                if let Some(rest) = entry.file_name().to_str().and_then(|name| name.strip_prefix(stem))
+                    && entry.metadata().is_ok_and(|file| file.is_dir() && file.uid() == sys::user())
+                {
+                    let id = rest.get(8..).and_then(|digits| sys::Pid::from_str_radix(digits, 16).ok());
+                    found.extend(id.and_then(|id| Group::within(id, session)));
+                    call_dirs.push(CallDir { path: entry.path(), handle: None });
+                }
+            }
+            let mut groups =
+                Groups::new(session, found).working_in(call_dirs.iter().map(|call_dir| call_dir.path.clone()));
+            groups.terminate();
+            if !group::wait_until(grace, || groups.are_empty()) {
+                groups.kill_and_wait();
+            }
+            sweep_killed_helpers(&groups);
+        }
+
+        /// Cleans up after the helpers that were killed along with these groups.
+        pub fn sweep_killed_helpers(groups: &Groups) {
+            groups.unfinished_helpers().for_each(|prefix| sweep(&prefix, groups.session, Duration::ZERO));
+        }
+    }
+
+    mod capture {
         //! Keeps a job's output in bounded memory: all of it or, past a limit, its head and tail.
 
         use crate::sys;
-        use crate::util::{json, words};
+        use crate::util::{json, text};
         use std::fs::File;
 
         /// Half of the longest reply, so each end holds all that could be sent of it.
@@ -3280,17 +4164,23 @@ mod exec {
                 }
             }
 
-            /// Takes what the pipe holds now, and no more: a writer may never stop. NULs are dropped.
-            pub fn read(&mut self, pipe: &File) {
+            /// Takes what the pipe holds now, and no more: a writer may never stop. Returns whether there was any.
+            pub fn read(&mut self, pipe: &File) -> bool {
                 let (start, waiting) = (self.bytes.len(), sys::unread(pipe));
                 if waiting == 0 || sys::read_some(pipe, &mut self.bytes, waiting).is_err() {
-                    return;
+                    return false;
                 }
                 if self.bytes.len() >= 1 << 16 && !std::mem::replace(&mut self.has_grown_pipe, true) {
                     sys::grow_pipe(pipe);
                     // All at once: growing by steps copies the text, and has malloc fault in fresh pages each call.
                     self.bytes.reserve(3 * END);
                 }
+                self.absorb(start);
+                true
+            }
+
+            /// Drops the NULs among the bytes from `start` on, and the middle of what has grown too long.
+            fn absorb(&mut self, start: usize) {
                 if sys::find(0, &self.bytes[start..]).is_some() {
                     let mut fresh = self.bytes.split_off(start);
                     fresh.retain(|byte| *byte != 0);
@@ -3326,7 +4216,7 @@ mod exec {
                 self.bytes.truncate(self.bytes.iter().rposition(|byte| *byte != b'\n').map_or(0, |last| last + 1));
                 let gap = (self.left_out > 0).then_some((self.end.min(self.bytes.len()), self.left_out));
                 cut(&self.bytes, gap, bytes, room).unwrap_or_else(|| {
-                    String::from_utf8(self.bytes).unwrap_or_else(|error| words::decode(error.as_bytes()).into())
+                    String::from_utf8(self.bytes).unwrap_or_else(|error| text::decode(error.as_bytes()).into())
                 })
             }
 
@@ -3369,7 +4259,107 @@ mod exec {
             let head = (head.saturating_sub(3)..=head).rfind(|at| !is_inside(*at)).unwrap_or(head);
             let tail = (tail..=tail + 3).find(|at| !is_inside(*at)).unwrap_or(tail);
             let marker = format!("\n[... {} bytes left out ...]\n", left_out + tail - head);
-            Some([words::decode(&text[..head]), marker.into(), words::decode(&text[tail..])].concat())
+            Some([text::decode(&text[..head]), marker.into(), text::decode(&text[tail..])].concat())
+        }
+    }
+
+    mod channel {
+        //! The pipes on which a lane's calls send notices and make requests.
+        //!
+        //! One asker at a time may use `requests` and `answers`, and none waits for another: each knock
+        //! gets a ticket, which grants or refuses. So an asker that is killed, or is late, harms nobody.
+
+        use super::pipe::Pipe;
+        use super::requests;
+        use crate::shell::{Direction, Notice, Records, Request, Ticket};
+        use crate::sys::Poll;
+        use std::io::{self, Write};
+        use std::path::Path;
+
+        pub struct Channel {
+            pub notices: Pipe,
+            pub requests: Pipe,
+            pub answers: Pipe,
+            /// The grant waits here while nobody has it, which saves its taker a round trip.
+            pub tickets: Pipe,
+            notice_records: Records,
+            request_records: Records,
+            is_claimed: bool,
+            has_refused: bool,
+        }
+
+        impl Channel {
+            pub fn open(pipe: impl Fn(Direction, &str) -> io::Result<Pipe>) -> io::Result<Channel> {
+                let mut channel = Channel {
+                    notices: pipe(Direction::FromShellWithoutSigpipe, "notices")?,
+                    requests: pipe(Direction::FromShellWithoutSigpipe, "requests")?,
+                    answers: pipe(Direction::ToShell, "answers")?,
+                    tickets: pipe(Direction::ToShell, "tickets")?,
+                    notice_records: Records::default(),
+                    request_records: Records::default(),
+                    is_claimed: false,
+                    has_refused: false,
+                };
+                channel.issue(Ticket::Granted);
+                Ok(channel)
+            }
+
+            pub fn pipes(&mut self) -> [&mut Pipe; 4] {
+                [&mut self.notices, &mut self.requests, &mut self.answers, &mut self.tickets]
+            }
+
+            /// Whether it is surely as it was when new, and so fit for another call.
+            pub fn is_clean(&self) -> bool {
+                !self.is_claimed && !self.has_refused
+            }
+
+            pub fn watch(&self, poll: &mut Poll) {
+                poll.read(&self.notices.ours);
+                poll.read(&self.requests.ours);
+            }
+
+            /// Serves knocks and requests, and returns the other notices. `flush` reads those even unannounced.
+            pub fn receive(&mut self, poll: &Poll, flush: bool, call_dir: Option<&Path>) -> Vec<Notice> {
+                let mut notices = Vec::new();
+                let has_requests = poll.can_read(&self.requests.ours);
+                if flush || has_requests || poll.can_read(&self.notices.ours) {
+                    self.notice_records.fill(&self.notices.ours);
+                }
+                while let Some(record) = self.notice_records.next() {
+                    match Notice::decode(record, call_dir) {
+                        Some(Notice::Knock) if self.is_claimed => {
+                            self.has_refused = true;
+                            self.issue(Ticket::Refused);
+                        }
+                        Some(Notice::Knock) => self.is_claimed = true,
+                        Some(Notice::Release) => {
+                            self.is_claimed = false;
+                            self.issue(Ticket::Granted);
+                        }
+                        notice => notices.extend(notice),
+                    }
+                }
+                if has_requests {
+                    self.request_records.fill(&self.requests.ours);
+                }
+                for record in &mut self.request_records {
+                    let answer = match Request::decode(record) {
+                        Ok(Request::Notice { record, .. }) => {
+                            notices.extend(Notice::decode(record, None));
+                            crate::shell::Answer::success()
+                        }
+                        request => requests::answer(request),
+                    };
+                    // Failure means that the asker is gone.
+                    let _ = self.answers.ours.write_all(answer.encode(call_dir).as_bytes());
+                }
+                notices
+            }
+
+            fn issue(&mut self, ticket: Ticket) {
+                // Failure means that the askers are gone, or that the pipe is full of tickets.
+                let _ = self.tickets.ours.write(&[ticket as u8]);
+            }
         }
     }
 
@@ -3379,17 +4369,17 @@ mod exec {
         //! A `Group` exists only for a group in the server's session that is not the server's own.
 
         use crate::exec::nesting;
-        use crate::exec::nesting::Engine;
+        use crate::exec::nesting::InnerHelper;
         use crate::sys;
-        use crate::sys::{Pid, Process};
+        use crate::sys::{Pid, Process, clock};
         use std::collections::HashSet;
         use std::path::PathBuf;
         use std::time::{Duration, Instant};
 
         /// What a hook, and then TERM, each get before KILL.
         pub const GRACE: Duration = Duration::from_secs(2);
-        /// How much of that grace a job's own engines get before all that is below them has TERM too.
-        const ENGINE_GRACE: Duration = Duration::from_millis(1500);
+        /// How much of that grace a job's own helpers get before all that is below them has TERM too.
+        const INNER_GRACE: Duration = Duration::from_millis(1500);
         /// KILL cannot be refused, but a process stuck in the kernel may still outlast it.
         pub const KILL_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -3439,18 +4429,51 @@ mod exec {
             }
         }
 
+        /// The newest pid at some moment. Whatever starts later has a higher one, until pids wrap around.
+        #[derive(Clone, Copy)]
+        pub struct PidMark(Pid, Instant);
+
+        impl PidMark {
+            /// Too short for pids to go all the way round.
+            const LIFETIME: Duration = Duration::from_millis(20);
+            const MAX_LOOKS: Pid = 64;
+
+            /// None where the system does not tell.
+            pub fn now() -> Option<PidMark> {
+                Some(PidMark(sys::newest_pid()?, Instant::now()))
+            }
+
+            /// Whether surely no process that started since the mark is in this group.
+            pub fn finds_none_in(self, group: Group) -> bool {
+                let PidMark(mut seen, since) = self;
+                // A member may fork and exit while we look, so go on until no pid is new.
+                while let Some(newest) =
+                    sys::newest_pid().filter(|newest| (seen..=self.0 + Self::MAX_LOOKS).contains(newest))
+                {
+                    if newest == seen {
+                        return since.elapsed() < Self::LIFETIME;
+                    }
+                    if (seen + 1..=newest).any(|pid| sys::group_of(pid) == Some(group.0)) {
+                        return false;
+                    }
+                    seen = newest;
+                }
+                false
+            }
+        }
+
         /// The groups of one job. Each is forgotten once it is empty, as its id may be reused.
         #[derive(Default)]
         pub struct Groups {
             pub session: Session,
             groups: Vec<Group>,
-            /// The groups whose TERM is put off until `engines` have ended their calls.
+            /// The groups whose TERM is put off until `helpers` have ended their calls.
             due: Vec<Group>,
             terminated_at: Option<Instant>,
-            /// The job's own engines whose shells we have signalled.
-            engines: Vec<Engine>,
-            /// Where such engines place their markers.
-            roots: Vec<PathBuf>,
+            /// The job's own helpers whose shells we have signalled.
+            helpers: Vec<InnerHelper>,
+            /// Where such helpers place their markers.
+            call_dirs: Vec<PathBuf>,
             follows_descendants: bool,
             were_killed: bool,
         }
@@ -3460,27 +4483,27 @@ mod exec {
                 Groups { session, groups: groups.into_iter().collect(), ..Groups::default() }
             }
 
-            pub fn working_in(self, roots: impl IntoIterator<Item = PathBuf>) -> Groups {
-                Groups { roots: roots.into_iter().collect(), ..self }
+            pub fn working_in(self, call_dirs: impl IntoIterator<Item = PathBuf>) -> Groups {
+                Groups { call_dirs: call_dirs.into_iter().collect(), ..self }
             }
 
             pub fn terminate(&mut self) {
                 let processes = self.add_descendants();
-                (self.due, self.terminated_at) = (self.groups.clone(), Some(Instant::now()));
+                (self.due, self.terminated_at) = (self.groups.clone(), Some(clock::now()));
                 self.send_term(&processes);
             }
 
             pub fn kill(&mut self) {
                 let processes = self.add_descendants();
-                self.engines.extend(self.engines_among(&processes));
+                self.helpers.extend(self.helpers_among(&processes));
                 self.due.clear();
                 self.were_killed = true;
                 self.signal(libc::SIGKILL);
             }
 
-            /// The file prefixes of the job's own engines that have not cleaned up.
-            pub fn unfinished_engines(&self) -> impl Iterator<Item = PathBuf> {
-                self.engines.iter().filter_map(Engine::prefix)
+            /// The file prefixes of the job's own helpers that have not cleaned up.
+            pub fn unfinished_helpers(&self) -> impl Iterator<Item = PathBuf> {
+                self.helpers.iter().filter_map(InnerHelper::prefix)
             }
 
             pub fn kill_and_wait(&mut self) {
@@ -3501,9 +4524,9 @@ mod exec {
                     if self.follows_descendants {
                         self.adopt(&processes);
                     }
-                    if self.terminated_at.is_some_and(|at| at.elapsed() > ENGINE_GRACE) {
+                    if self.terminated_at.is_some_and(|at| at + INNER_GRACE <= clock::now()) {
                         self.send_term_except(&HashSet::new());
-                    } else if !self.due.is_empty() && !self.engines.iter().any(Engine::is_running) {
+                    } else if !self.due.is_empty() && !self.helpers.iter().any(InnerHelper::is_running) {
                         self.send_term(&processes);
                     }
                     let members: Vec<_> = processes.iter().filter(|process| self.holds(process.group)).collect();
@@ -3512,6 +4535,11 @@ mod exec {
                     }
                 }
                 true
+            }
+
+            /// Whether a member is at work, or would be if it had a processor.
+            pub fn are_busy(&self) -> bool {
+                sys::processes(self.session.id).iter().any(|process| process.is_runnable && self.holds(process.group))
             }
 
             /// `timeout` and `set -m` put a tool's children in groups of their own. Returns what it saw.
@@ -3540,21 +4568,21 @@ mod exec {
                 processes.iter().filter(|process| self.holds(process.group)).map(|member| member.pid).collect()
             }
 
-            /// A marker comes before its engine's first lane, so each lane among `processes` has one by now.
-            fn engines_among(&self, processes: &[Process]) -> Vec<Engine> {
+            /// A marker comes before its helper's first lane, so each lane among `processes` has one by now.
+            fn helpers_among(&self, processes: &[Process]) -> Vec<InnerHelper> {
                 let members = self.members(processes);
-                let engines = self.roots.iter().flat_map(|root| nesting::engines(root));
-                engines.filter(|engine| members.contains(&engine.shell)).collect()
+                let helpers = self.call_dirs.iter().flat_map(|call_dir| nesting::inner_helpers(call_dir));
+                helpers.filter(|helper| members.contains(&helper.shell)).collect()
             }
 
-            /// Spares what is below an engine's shell. That shell passes TERM on to its helper,
+            /// Spares what is below an inner helper's shell. That shell passes TERM on to its helper,
             /// which needs its lanes for the cancel hooks.
             fn send_term(&mut self, processes: &[Process]) {
-                let mut engines = self.engines_among(processes);
-                let shells = engines.iter().filter(|engine| engine.is_running()).map(|engine| engine.shell);
+                let mut helpers = self.helpers_among(processes);
+                let shells = helpers.iter().filter(|helper| helper.is_running()).map(|helper| helper.shell);
                 let spared = below(&shells.collect(), processes);
-                engines.retain(|engine| !sys::group_of(engine.shell).is_some_and(|group| spared.contains(&group)));
-                self.engines.extend(engines);
+                helpers.retain(|helper| !sys::group_of(helper.shell).is_some_and(|group| spared.contains(&group)));
+                self.helpers.extend(helpers);
                 self.send_term_except(&spared);
             }
 
@@ -3616,9 +4644,9 @@ mod exec {
 
         /// Blocks until `is_done` or the limit. Returns whether it was done.
         pub fn wait_until(limit: Duration, mut is_done: impl FnMut() -> bool) -> bool {
-            let (deadline, mut backoff) = (Instant::now() + limit, Backoff::new());
+            let (deadline, mut backoff) = (clock::now() + limit, Backoff::new());
             while !(backoff.is_due() && is_done()) {
-                if deadline <= Instant::now() {
+                if deadline <= clock::now() {
                     return false;
                 }
                 std::thread::sleep(backoff.next.saturating_duration_since(Instant::now()));
@@ -3627,90 +4655,45 @@ mod exec {
         }
     }
 
-    pub mod job {
-        //! The life of one tool call or cancel hook, from waiting for a worker to leaving no trace.
+    mod job {
+        //! The life of one command, from waiting for a worker to leaving no trace.
         //!
         //! Whatever the cause, it ends in one order: cancel hook, TERM, KILL, then its files.
 
-        use crate::exec::capture::Capture;
-        use crate::exec::group::{Backoff, GRACE, Groups};
-        use crate::exec::lanes::{Lanes, News};
-        use crate::exec::pipe::{Direction, Pipe};
-        use crate::exec::root::Root;
-        use crate::exec::{attach, group, root};
-        use crate::shell::setup::Setup;
-        use crate::shell::{bash, forecast};
-        use crate::sys::Poll;
-        use crate::util::{log, words};
+        use super::call_dir::{self, CallDir};
+        use super::group::{self, Backoff, GRACE, Group, Groups, Session};
+        use super::lane::{Lane, News};
+        use super::pipe::Pipe;
+        use super::{Capture, Ending, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
+        use crate::shell::{self, Command, Direction, Inputs, Script};
+        use crate::sys::{Poll, clock};
+        use crate::util::{log, text};
+        use std::fs::{self, File};
         use std::path::PathBuf;
+        use std::rc::Rc;
         use std::time::{Duration, Instant};
         use std::{io, mem};
 
-        pub use crate::exec::lanes::JobId;
-
-        /// How long what a tool leaves behind gets to finish or detach.
+        /// How long what a command leaves behind gets to finish or detach.
         const SETTLE: Duration = Duration::from_millis(100);
+        /// How long it gets while it is busy, and again after each piece of output.
+        const SETTLE_WHILE_ACTIVE: Duration = Duration::from_secs(1);
+        const MAX_SETTLE: Duration = Duration::from_secs(5);
         /// A shell reports a process that was killed by KILL with this status.
         const KILLED: i32 = 128 + libc::SIGKILL;
-
-        #[derive(Default)]
-        pub struct Task {
-            /// The tool, as the log names it.
-            pub name: String,
-            /// Bash words, to which `arguments` is added as one more.
-            pub command: String,
-            pub arguments: String,
-            /// Bash code that sets a declared tool's variables.
-            pub variables: String,
-            /// Set if the tool's `mcp_args` may be answered ahead.
-            pub foreseeable: Option<forecast::Call>,
-            pub has_before_hook: bool,
-            pub cancel_hook: Option<String>,
-            pub splits_stderr: bool,
-            pub is_provider: bool,
-            pub wants_progress: bool,
-            pub timeout: Option<Duration>,
-            /// Set if this is the cancel hook of that job. `command` is then its whole code.
-            pub hook_of: Option<JobId>,
-            /// The directory of that job.
-            pub call_root: Option<PathBuf>,
-        }
-
-        pub enum Ending {
-            Exited(i32),
-            TimedOut(Duration),
-            NotRun(String),
-        }
-
-        pub struct Outcome {
-            pub ending: Ending,
-            pub stdout: Capture,
-            pub stderr: Capture,
-            pub had_before_hook: bool,
-            /// None unless the before-hook returned.
-            pub hook_status: Option<i32>,
-            pub attachments: Vec<u8>,
-            hook_output: Capture,
-        }
-
-        impl Outcome {
-            /// All that a failed job printed, but for a before-hook that let the tool run.
-            pub fn take_all_output(&mut self) -> Capture {
-                let mut output = mem::take(&mut self.stdout);
-                if self.had_before_hook && self.hook_status != Some(0) {
-                    output = mem::take(&mut self.hook_output).followed_by(output);
-                }
-                output.followed_by(mem::take(&mut self.stderr))
-            }
-        }
 
         #[derive(Clone, Copy, PartialEq)]
         enum Phase {
             Waiting,
             Running,
-            /// The worker has exited, but its group is not empty.
-            Settling,
-            AwaitingHook,
+            /// The outcome is known, but the worker has yet to be reaped. Its group is checked then, as ever.
+            Exiting,
+            /// The worker exited at this time, but its group is not empty.
+            Settling {
+                since: Instant,
+                has_printed: bool,
+            },
+            AwaitingCancelHook,
             Terminating,
             Killing,
             Ended,
@@ -3718,39 +4701,65 @@ mod exec {
 
         pub struct Job {
             pub id: JobId,
-            task: Task,
+            spec: JobSpec,
             phase: Phase,
             deadline: Option<Instant>,
             /// When to look again whether the groups are empty; nothing announces that.
             backoff: Backoff,
             groups: Groups,
-            root: Option<Root>,
+            call_dir: Option<CallDir>,
+            inputs: Option<Rc<Inputs>>,
             /// Stdout, stderr and the before-hook's output, where each has a pipe of its own.
             streams: [Option<(Pipe, Capture)>; 3],
             ending: Option<Ending>,
             hook_status: Option<i32>,
-            /// The cancel hook's code until it is needed, then its task until it is taken.
-            hook_code: Option<String>,
-            hook: Option<Task>,
-            has_forked: bool,
+            leftovers: Leftovers,
+            has_given_outcome: bool,
+            /// Due to be started for this job.
+            cancel_hook: Option<CancelHook>,
+            /// Set if this job is the cancel hook of another.
+            cancelled: Option<CancelledCall>,
+        }
+
+        pub struct CancelHook {
+            function: String,
+            inputs: Rc<Inputs>,
+            call: CancelledCall,
+        }
+
+        struct CancelledCall {
+            id: JobId,
+            call_dir: PathBuf,
+        }
+
+        impl CancelHook {
+            pub fn into_job(self, id: JobId) -> Job {
+                let spec = JobSpec {
+                    timeout: Some(GRACE),
+                    ..JobSpec::new(self.function.clone(), Command::Function(self.function))
+                };
+                Job { inputs: Some(self.inputs), cancelled: Some(self.call), ..Job::new(id, spec) }
+            }
         }
 
         impl Job {
-            pub fn new(id: JobId, task: Task) -> Job {
+            pub fn new(id: JobId, spec: JobSpec) -> Job {
                 Job {
                     id,
                     phase: Phase::Waiting,
-                    deadline: task.timeout.and_then(|limit| Instant::now().checked_add(limit)),
+                    deadline: spec.timeout.and_then(|limit| clock::now().checked_add(limit)),
                     backoff: Backoff::new(),
                     groups: Groups::default(),
-                    root: None,
+                    call_dir: None,
+                    inputs: None,
                     streams: Default::default(),
                     ending: None,
                     hook_status: None,
-                    hook_code: None,
-                    hook: None,
-                    has_forked: true,
-                    task,
+                    leftovers: Leftovers::None,
+                    has_given_outcome: false,
+                    cancel_hook: None,
+                    cancelled: None,
+                    spec,
                 }
             }
 
@@ -3758,43 +4767,36 @@ mod exec {
                 self.phase == Phase::Waiting
             }
 
-            pub fn hook_of(&self) -> Option<JobId> {
-                self.task.hook_of
+            pub fn has_ended(&self) -> bool {
+                self.phase == Phase::Ended
             }
 
-            pub fn may_need_hook(&self) -> bool {
-                self.hook_code.is_some()
+            pub fn cancel_hook_of(&self) -> Option<JobId> {
+                self.cancelled.as_ref().map(|call| call.id)
             }
 
-            pub fn take_hook(&mut self) -> Option<Task> {
-                self.hook.take()
+            pub fn may_need_cancel_hook(&self) -> bool {
+                self.phase == Phase::Running && self.spec.cancel_hook.is_some()
             }
 
-            /// Starts on an idle worker, if there is one.
-            pub fn launch(&mut self, lanes: &mut Lanes, setup: &Setup) {
-                let Some(worker) = lanes.idle_worker() else { return };
-                let created = Root::create(&lanes.shell.prefix, worker);
-                let code = match (created, self.task.hook_of) {
-                    // A hook works in its call's directory. Its own only marks it for `root::sweep`.
-                    (created, Some(_)) => {
-                        self.root = created.ok();
-                        Ok(format!("{}{}", redirect("</dev/null >/dev/null", setup), self.task.command))
-                    }
-                    (Ok(root), None) => self.code(root, lanes.shell.has_paths, setup),
-                    (Err(error), None) => Err(error),
-                };
-                match code {
-                    Ok(code) => {
-                        let root = self.task.call_root.take().or_else(|| Some(self.root.as_ref()?.path.clone()));
-                        self.groups = Groups::new(lanes.session, [worker]).working_in(root);
-                        self.phase = Phase::Running;
-                        lanes.assign(worker, self.id, &code, self.task.foreseeable.as_ref(), self.root.as_ref());
+            pub fn take_cancel_hook(&mut self) -> Option<CancelHook> {
+                self.cancel_hook.take()
+            }
+
+            /// `lane` has an idle worker.
+            pub fn launch(&mut self, lane: &mut Lane, shell: &ServerShell, script: &Script, session: Session) {
+                let Some(worker) = lane.idle_worker() else { return };
+                match self.prepare(worker, shell, script) {
+                    Ok((message, call_dir)) => {
+                        self.groups = Groups::new(session, [worker]).working_in([call_dir.clone()]);
+                        self.enter(Phase::Running, self.spec.timeout);
+                        lane.assign(self.id, &message, call_dir);
                         // A lone call is not worth the thread that this takes.
-                        self.root.iter_mut().filter(|_| self.id > 1).for_each(Root::hold_open);
+                        self.call_dir.iter_mut().filter(|_| self.id > 1).for_each(CallDir::hold_open);
                     }
                     Err(error) => {
-                        let (name, reason) = (&self.task.name, words::reason(&error));
-                        let folder = lanes.shell.prefix.parent().unwrap_or(&lanes.shell.prefix).display();
+                        let (name, reason) = (&self.spec.name, text::reason(&error));
+                        let folder = shell.prefix.parent().unwrap_or(&shell.prefix).display();
                         log::error(format_args!(
                             "Tool {name} not run: cannot create its call directory in {folder}: {reason}"
                         ));
@@ -3803,55 +4805,50 @@ mod exec {
                 }
             }
 
-            /// Makes the job's pipes and files, and writes the Bash that readies its worker.
-            fn code(&mut self, root: Root, has_paths: bool, setup: &Setup) -> io::Result<String> {
-                let root = self.root.insert(root);
-                let task = &mut self.task;
-                for (index, is_wanted) in [true, task.splits_stderr, task.has_before_hook].into_iter().enumerate() {
-                    if is_wanted {
-                        let fifo = (!has_paths).then(|| root.path.join(format!("stream{index}")));
-                        self.streams[index] =
-                            Some((Pipe::new(Direction::FromShell, fifo)?, Capture::new(task.is_provider)));
+            /// Makes the job's files and pipes. Returns the message for its worker, and the directory that it works in.
+            fn prepare(
+                &mut self,
+                worker: Group,
+                shell: &ServerShell,
+                script: &Script,
+            ) -> io::Result<(String, PathBuf)> {
+                let (created, spec) = (CallDir::create(&shell.prefix, worker), &mut self.spec);
+                let call_dir = match &self.cancelled {
+                    // It works in its call's directory. Its own only marks it for `call_dir::sweep`.
+                    Some(call) => {
+                        self.call_dir = created.ok();
+                        call.call_dir.clone()
+                    }
+                    None => self.call_dir.insert(created?).path.clone(),
+                };
+                spec.files.drain(..).try_for_each(|(name, content)| fs::write(call_dir.join(name), content))?;
+                let is_provider = matches!(spec.command, Command::Program { .. });
+                for (index, is_wanted) in
+                    [self.cancelled.is_none(), spec.splits_stderr, spec.has_before_hook].iter().enumerate()
+                {
+                    if *is_wanted {
+                        let fifo = shell.uses_fifos.then(|| call_dir.join(format!("stream{index}")));
+                        self.streams[index] = Some((Pipe::new(Direction::FromShell, fifo)?, Capture::new(is_provider)));
                     }
                 }
-                let open = |fd: i32| self.streams[fd as usize - 1].as_ref().map(|(pipe, _)| pipe.redirection(fd));
-                let streams =
-                    format!("</dev/null {} {}", open(1).unwrap_or_default(), open(2).unwrap_or("2>&1".into()));
-                let arguments = root.arguments(&mem::take(&mut task.arguments))?;
-                if arguments.is_none() {
-                    task.foreseeable = None;
-                }
-                let is_plain = arguments.is_some() && !task.has_before_hook && !setup.exports_or_traces;
-                let run = |command: &str| match &arguments {
-                    Some(word) if is_plain => format!("builtin set -- {command} {word}"),
-                    Some(word) => format!("_mcp_arguments={word};builtin set -- _mcp_call {command}"),
-                    None => format!("builtin set -- _mcp_call {command}"),
+                let inputs = match self.inputs.take() {
+                    Some(inputs) => inputs,
+                    None => {
+                        Inputs::new(&mem::take(&mut spec.arguments), mem::take(&mut spec.variables), &call_dir)?.into()
+                    }
                 };
-                let call = format!("_mcp_root={} MCP_CALL_TMPDIR=$_mcp_root/tmp", bash::quote_path(&root.path));
-                let mut code = format!("{}{call}", redirect(&streams, setup));
-                if task.wants_progress {
-                    code += " _mcp_wants_progress=1";
-                }
-                if let Some((pipe, _)) = &self.streams[2] {
-                    code += &format!(
-                        " _mcp_tool={} _mcp_hook_output={}",
-                        bash::quote(&task.name),
-                        bash::quote_path(&pipe.path)
-                    );
-                }
-                // In a subshell, these versions would die of TERM without running the tool's EXIT trap.
-                if ((4, 0)..(4, 3)).contains(&setup.bash_version) {
-                    code += "\nbuiltin trap 'builtin exit 143' TERM;";
-                }
-                let variables = root::short_code(&root.path, "variables", mem::take(&mut task.variables))?;
-                code += &match task.has_before_hook {
-                    // They are set after the hook, so that it cannot change them by accident.
-                    true => format!(" _mcp_variables={}\n", bash::quote(&variables)),
-                    false => format!("\n{variables}"),
+                let endpoint = |index: usize| self.streams[index].as_ref().map(|(pipe, _)| &pipe.endpoint);
+                let job = shell::Job {
+                    id: self.id,
+                    command: &spec.command,
+                    inputs: self.inputs.insert(inputs),
+                    call_dir: &call_dir,
+                    stdout: endpoint(0),
+                    stderr: endpoint(1),
+                    before_hook: endpoint(2).map(|output| (spec.name.as_str(), output)),
+                    wants_progress: spec.wants_progress,
                 };
-                self.hook_code =
-                    task.cancel_hook.as_ref().map(|hook| format!("{call}\n{variables}{}", run(&bash::quote(hook))));
-                Ok(code + &run(&task.command))
+                Ok((job.encode(script)?, call_dir))
             }
 
             pub fn refuse(&mut self, cause: String) {
@@ -3872,33 +4869,38 @@ mod exec {
             }
 
             pub fn collect(&mut self, poll: &Poll) {
-                for (pipe, capture) in self.streams.iter_mut().flatten().filter(|(pipe, _)| poll.can_read(&pipe.ours)) {
-                    capture.read(&pipe.ours);
+                let has_printed = self.read_streams(|pipe| poll.can_read(pipe));
+                if let (Phase::Settling { since, .. }, true) = (self.phase, has_printed) {
+                    self.phase = Phase::Settling { since, has_printed };
+                    self.deadline = Some((since + MAX_SETTLE).min(clock::now() + SETTLE_WHILE_ACTIVE));
                 }
             }
 
             pub fn hear(&mut self, news: News) {
-                match news {
-                    News::HookReturned(status) => self.hook_status = Some(status),
-                    News::Exited(status) | News::ReturnedAlone(status) if self.phase == Phase::Running => {
+                match (news, self.phase) {
+                    (News::BeforeHookReturned(status), _) => self.hook_status = Some(status),
+                    (News::ReturnedAlone(status), Phase::Running) => {
                         self.ending = Some(Ending::Exited(status));
-                        self.hook_code = None;
-                        self.has_forked = matches!(news, News::Exited(_));
-                        match self.task.hook_of {
-                            _ if !self.has_forked => self.phase = Phase::Ended,
-                            Some(_) => self.kill(),
-                            None => self.enter(Phase::Settling, Some(SETTLE)),
-                        }
+                        self.enter(Phase::Exiting, None);
                     }
-                    News::Exited(_) => self.backoff = Backoff::new(),
+                    (News::Exited(status), Phase::Running | Phase::Exiting) => {
+                        self.ending.get_or_insert(Ending::Exited(status));
+                        if self.cancelled.is_some() {
+                            return self.kill();
+                        }
+                        // What comes from now on is not the command's own.
+                        self.read_streams(|_| true);
+                        self.enter(Phase::Settling { since: clock::now(), has_printed: false }, Some(SETTLE));
+                    }
+                    (News::Exited(_), _) => self.backoff = Backoff::new(),
                     // Nobody is left to report its status.
-                    News::LaneLost if self.phase == Phase::Running => self.stop(Ending::Exited(KILLED)),
+                    (News::LaneLost, Phase::Running | Phase::Exiting) => self.stop(Ending::Exited(KILLED)),
                     _ => {}
                 }
             }
 
-            pub fn hook_ended(&mut self, ending: &Ending) {
-                let (hook, name) = (self.task.cancel_hook.as_deref().unwrap_or_default(), &self.task.name);
+            pub fn cancel_hook_ended(&mut self, ending: &Ending) {
+                let (hook, name) = (self.spec.cancel_hook.as_deref().unwrap_or_default(), &self.spec.name);
                 match ending {
                     Ending::Exited(0) => {}
                     Ending::Exited(status) => {
@@ -3914,152 +4916,150 @@ mod exec {
                 self.terminate();
             }
 
-            /// Acts on the time that has passed. Returns whether the job is over.
-            pub fn advance(&mut self) -> bool {
-                let is_late = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
+            /// Acts on the time that has passed.
+            pub fn advance(&mut self) {
+                let is_late = self.deadline.is_some_and(|deadline| deadline <= clock::now());
                 if self.awaits_empty_groups() && (self.backoff.is_due() || is_late) && self.groups.are_empty() {
                     self.phase = Phase::Ended;
                 }
                 match self.phase {
                     _ if !is_late => {}
                     Phase::Waiting | Phase::Running => {
-                        self.stop(Ending::TimedOut(self.task.timeout.unwrap_or_default()))
+                        self.stop(Ending::TimedOut(self.spec.timeout.unwrap_or_default()))
                     }
-                    Phase::Settling => self.terminate(),
+                    // On a loaded machine, a filter may not yet have had its turn.
+                    Phase::Settling { since, .. }
+                        if clock::now() < since + SETTLE_WHILE_ACTIVE && self.groups.are_busy() =>
+                    {
+                        self.deadline = Some(clock::now() + SETTLE);
+                    }
+                    Phase::Settling { has_printed, .. } => {
+                        self.leftovers = if has_printed { Leftovers::Printing } else { Leftovers::Silent };
+                        log::tell(&format!(
+                            "{} left processes running, which were stopped; wait for them, or start them with setsid",
+                            self.spec.name
+                        ));
+                        self.terminate();
+                    }
                     Phase::Terminating => {
-                        log::warn(format_args!("Tool {} ignored SIGTERM; process group killed", self.task.name));
+                        log::warn(format_args!("Tool {} ignored SIGTERM; process group killed", self.spec.name));
                         self.kill();
                     }
                     Phase::Killing => self.phase = Phase::Ended,
-                    Phase::AwaitingHook | Phase::Ended => {}
+                    Phase::Exiting | Phase::AwaitingCancelHook | Phase::Ended => {}
                 }
-                self.phase == Phase::Ended
             }
 
-            /// Removes the job's files. Also returns the pipes that a detached process still holds.
-            pub fn finish(mut self) -> (Outcome, Vec<Pipe>) {
-                let mut still_open = Vec::new();
-                let [stdout, stderr, hook_output] = self.streams.map(|stream| {
-                    let Some((mut pipe, mut capture)) = stream else { return Capture::default() };
-                    capture.read(&pipe.ours);
-                    still_open.extend((self.has_forked && pipe.has_writers()).then_some(pipe));
-                    capture
-                });
-                root::sweep_killed_engines(&self.groups);
-                let root = self.root.take();
-                let attachments = root.as_ref().filter(|_| self.has_forked).map(|root| attach::read(&root.path));
-                drop(root);
-                let outcome = Outcome {
-                    ending: self.ending.unwrap_or(Ending::Exited(KILLED)),
-                    had_before_hook: self.task.has_before_hook,
+            /// Once, as soon as nothing can change it. Removes the job's files.
+            pub fn take_outcome(&mut self) -> Option<Outcome> {
+                if !matches!(self.phase, Phase::Exiting | Phase::Ended)
+                    || mem::replace(&mut self.has_given_outcome, true)
+                {
+                    return None;
+                }
+                self.read_streams(|_| true);
+                let [stdout, stderr, hook_output] = self
+                    .streams
+                    .each_mut()
+                    .map(|stream| stream.as_mut().map(|(_, capture)| mem::take(capture)).unwrap_or_default());
+                call_dir::sweep_killed_helpers(&self.groups);
+                Some(Outcome {
+                    ending: self.ending.take().unwrap_or(Ending::Exited(KILLED)),
+                    had_before_hook: self.spec.has_before_hook,
                     hook_status: self.hook_status,
-                    attachments: attachments.unwrap_or_default(),
+                    attachments: self.call_dir.take().map(|call_dir| attach::read(&call_dir.path)).unwrap_or_default(),
+                    leftovers: self.leftovers,
                     stdout,
                     stderr,
                     hook_output,
-                };
-                (outcome, still_open)
+                })
+            }
+
+            /// The pipes that a detached process still holds.
+            pub fn into_open_pipes(self) -> impl Iterator<Item = File> {
+                self.streams.into_iter().flatten().filter_map(|(pipe, _)| pipe.if_still_written())
+            }
+
+            /// Returns whether anything came.
+            fn read_streams(&mut self, is_ready: impl Fn(&File) -> bool) -> bool {
+                let ready = self.streams.iter_mut().flatten().filter(|(pipe, _)| is_ready(&pipe.ours));
+                ready.fold(false, |has_read, (pipe, capture)| capture.read(&pipe.ours) | has_read)
             }
 
             fn awaits_empty_groups(&self) -> bool {
-                matches!(self.phase, Phase::Settling | Phase::Terminating | Phase::Killing)
+                matches!(self.phase, Phase::Settling { .. } | Phase::Terminating | Phase::Killing)
             }
 
             fn stop(&mut self, ending: Ending) {
                 self.ending.get_or_insert(ending);
-                match (self.phase, self.hook_code.take()) {
-                    (Phase::Waiting, _) => self.phase = Phase::Ended,
-                    (Phase::Running, _) if self.task.hook_of.is_some() => self.kill(),
-                    (Phase::Running, Some(command)) => {
-                        let (hook_of, call_root) = (Some(self.id), self.root.as_ref().map(|root| root.path.clone()));
-                        self.hook = Some(Task { command, timeout: Some(GRACE), hook_of, call_root, ..Task::default() });
+                match (self.phase, &self.spec.cancel_hook, &self.inputs, &self.call_dir) {
+                    (Phase::Waiting, ..) => self.phase = Phase::Ended,
+                    (Phase::Running, ..) if self.cancelled.is_some() => self.kill(),
+                    (Phase::Running, Some(function), Some(inputs), Some(call_dir)) => {
+                        let call = CancelledCall { id: self.id, call_dir: call_dir.path.clone() };
+                        self.cancel_hook =
+                            Some(CancelHook { function: function.clone(), inputs: inputs.clone(), call });
                         // The hook may end the tool, and with it the only link to its other groups.
                         self.groups.add_descendants();
-                        self.enter(Phase::AwaitingHook, None);
+                        self.enter(Phase::AwaitingCancelHook, None);
                     }
-                    (Phase::Running | Phase::Settling, _) => self.terminate(),
+                    (Phase::Running | Phase::Exiting | Phase::Settling { .. }, ..) => self.terminate(),
                     _ => {}
                 }
             }
 
             fn terminate(&mut self) {
-                self.groups.terminate();
+                // The grace starts before the signal, so that nothing can see the one without the other.
                 self.enter(Phase::Terminating, Some(GRACE));
+                self.groups.terminate();
             }
 
             fn kill(&mut self) {
-                self.groups.kill();
                 self.enter(Phase::Killing, Some(group::KILL_PATIENCE));
+                self.groups.kill();
             }
 
             fn enter(&mut self, phase: Phase, limit: Option<Duration>) {
                 self.phase = phase;
-                self.deadline = limit.map(|limit| Instant::now() + limit);
+                self.deadline = limit.and_then(|limit| clock::now().checked_add(limit));
                 self.backoff = Backoff::new();
-            }
-        }
-
-        /// Bash that replaces the worker's streams, and so closes those of its lane.
-        fn redirect(redirections: &str, setup: &Setup) -> String {
-            match setup.functions.contains("exec") {
-                true => format!("_mcp_redirect {}||builtin exit 129\n", bash::quote(redirections)),
-                false => format!("\\exec {redirections}||builtin exit 129\n"),
             }
         }
     }
 
-    pub mod lanes {
-        //! The lanes: subshells that each keep one worker forked ahead, and report on it.
+    mod lane {
+        //! One lane: a subshell that keeps a worker forked ahead, and reports on it.
         //!
         //! A lane is used only while it is known to be clean. One whose worker was killed
-        //! exits, so that no half-read job or half-asked question reaches the next call.
+        //! exits, so that no half-read job or half-made request reaches the next call.
 
-        use crate::exec::group::{GRACE, Group, Groups, Session};
-        use crate::exec::pipe::{Direction, Pipe};
-        use crate::exec::root::Root;
-        use crate::exec::shell::Shell;
-        use crate::exec::{ask, root};
-        use crate::shell::forecast::{Call, Forecasts};
-        use crate::shell::setup::Setup;
-        use crate::sys::{Birth, Poll};
-        use crate::util::framing::Records;
-        use crate::util::{log, words};
+        use super::JobId;
+        use super::call_dir::CallDir;
+        use super::channel::Channel;
+        use super::group::{GRACE, Group, Groups, PidMark, Session};
+        use super::pipe::Pipe;
+        use super::server_shell::ServerShell;
+        use crate::shell::{Direction, LanePipes, Notice, Order, ProgressReport, Records, Report, Script};
+        use crate::sys::{Pid, Poll};
+        use crate::util::log;
+        use std::fs::File;
         use std::io::{self, Write};
         use std::path::PathBuf;
         use std::time::{Duration, Instant};
 
         /// How often to check on a lane that has not yet reported, in case it died first.
         const START_CHECK: Duration = Duration::from_millis(50);
-        /// After this many lanes die unused, a waiting job fails instead.
-        const MAX_FAILURES: usize = 8;
-        /// What the smallest pipe holds, less a job's frame.
-        const MAX_JOB: usize = 4096 - 6;
-
-        pub type JobId = u64;
+        /// How long the exit of a worker that has had its reply may go unread.
+        const EXIT_CHECK: Duration = Duration::from_millis(20);
 
         pub enum News {
             /// The worker has been reaped.
             Exited(i32),
-            /// The tool has returned, and nothing can follow: it has no EXIT trap and never forked.
+            /// The command has returned, and nothing can follow: the worker has no trap, and is alone in its group.
             ReturnedAlone(i32),
-            HookReturned(i32),
-            Progress(String),
+            BeforeHookReturned(i32),
+            Progress(ProgressReport),
             LaneLost,
-        }
-
-        pub struct Lanes<'a> {
-            pub shell: Shell,
-            pub session: Session,
-            setup: &'a Setup,
-            lanes: Vec<Lane>,
-            started: u64,
-            /// The last lane whose pid the shell has told us. To leave sooner would give it SIGPIPE.
-            heard: u64,
-            /// Lanes that have died unused since the last job came.
-            pub failures: usize,
-            /// A lane was still forking when last heard. With a second, one can work while one forks.
-            was_slow: bool,
-            closed_at: Option<Instant>,
         }
 
         #[derive(Clone, Copy, PartialEq)]
@@ -4069,44 +5069,278 @@ mod exec {
             /// About to report its next worker.
             Forking,
             Idle(Group),
-            Busy(JobId),
+            Busy,
+            /// Its worker has only to exit. It counts as busy again at this time.
+            Exiting(Instant),
             /// Its job pipe is closed. It is killed if it is still there at this time.
             Closing(Instant),
         }
 
-        struct Lane {
-            number: u64,
+        pub struct Lane {
+            pub number: u64,
+            pub has_worked: bool,
             state: State,
+            session: Session,
             group: Option<Group>,
             worker: Option<Group>,
-            birth: Option<Birth>,
-            /// The directory of the job in hand, for long answers.
-            root: Option<PathBuf>,
-            has_worked: bool,
-            forecasts: Forecasts,
+            job: Option<Assignment>,
             /// Only the lane writes here, so the end of it means that the lane is gone.
-            reports: (Pipe, Records),
+            reports: Pipe,
+            records: Records,
             jobs: Option<Pipe>,
-            /// Tools write here without waiting.
-            notices: (Pipe, Records),
-            /// A tool takes the one ticket, asks, reads the answer, and puts the ticket back.
-            questions: (Pipe, Records),
-            answers: Pipe,
-            ticket: Pipe,
+            channel: Channel,
             /// Where the pipes are FIFOs, their directory, until the lane has opened them.
-            fifos: Option<Root>,
+            fifos: Option<CallDir>,
         }
 
-        impl<'a> Lanes<'a> {
-            pub fn new(setup: &'a Setup, shell: Shell, session: Session) -> Self {
+        struct Assignment {
+            id: JobId,
+            call_dir: PathBuf,
+            /// Taken before the job could fork. None once an early reply is out of the question.
+            mark: Option<PidMark>,
+        }
+
+        impl Lane {
+            pub fn start(number: u64, shell: &mut ServerShell, script: &Script, session: Session) -> io::Result<Lane> {
+                let fifos = shell.fifo_directory()?;
+                let pipe =
+                    |direction, name: &str| Pipe::new(direction, fifos.as_ref().map(|folder| folder.path.join(name)));
+                let (reports, jobs) = (pipe(Direction::FromShell, "reports")?, pipe(Direction::ToShell, "jobs")?);
+                let channel = Channel::open(pipe)?;
+                let pipes = LanePipes {
+                    jobs: &jobs.endpoint,
+                    reports: &reports.endpoint,
+                    notices: &channel.notices.endpoint,
+                    requests: &channel.requests.endpoint,
+                    answers: &channel.answers.endpoint,
+                    tickets: &channel.tickets.endpoint,
+                };
+                shell.order(Order::StartLane { number, pipes, script });
+                Ok(Lane {
+                    number,
+                    has_worked: false,
+                    state: State::Starting(Instant::now() + START_CHECK),
+                    session,
+                    group: None,
+                    worker: None,
+                    job: None,
+                    reports,
+                    records: Records::default(),
+                    jobs: Some(jobs),
+                    channel,
+                    fifos,
+                })
+            }
+
+            /// The shell has told us its pid.
+            pub fn forked(&mut self, pid: Pid) {
+                self.group = Group::led_by(pid, self.session);
+                self.reports.theirs.take_if(|_| self.group.is_none());
+            }
+
+            pub fn is_starting(&self) -> bool {
+                matches!(self.state, State::Starting(_))
+            }
+
+            pub fn is_open(&self) -> bool {
+                !matches!(self.state, State::Closing(_))
+            }
+
+            /// Whether it has a job that may yet run for long.
+            pub fn is_busy(&self) -> bool {
+                self.state == State::Busy
+            }
+
+            pub fn is_between_workers(&self) -> bool {
+                matches!(self.state, State::Forking | State::Exiting(_))
+            }
+
+            pub fn has_report(&self, poll: &Poll) -> bool {
+                poll.can_read(&self.reports.ours)
+            }
+
+            pub fn idle_worker(&self) -> Option<Group> {
+                if let State::Idle(worker) = self.state { Some(worker) } else { None }
+            }
+
+            /// If the job cannot be written, the lane closes, and reports its worker as killed.
+            pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf) {
+                self.job = Some(Assignment { id, call_dir, mark: PidMark::now() });
+                self.jobs.take_if(|pipe| pipe.ours.write_all(message.as_bytes()).is_err());
+                (self.state, self.has_worked) = (State::Busy, true);
+            }
+
+            pub fn close(&mut self) {
+                self.jobs = None;
+                if self.is_open() {
+                    self.state = State::Closing(Instant::now() + GRACE / 2);
+                }
+            }
+
+            /// The pipe that a late asker may be writing to, which must be drained until it is done.
+            pub fn into_open_pipe(self) -> Option<File> {
+                self.channel.requests.if_still_written()
+            }
+
+            /// Between workers, its reports are left unread until one is wanted, which saves two wake-ups a call.
+            pub fn watch(&self, poll: &mut Poll, wants_worker: bool) {
+                self.channel.watch(poll);
+                if wants_worker || !self.is_between_workers() {
+                    poll.read(&self.reports.ours);
+                }
+                if let State::Starting(due) | State::Exiting(due) | State::Closing(due) = self.state {
+                    poll.until(Some(due));
+                }
+            }
+
+            /// Returns whether the lane is still there.
+            pub fn receive(&mut self, poll: &Poll, shell_is_gone: bool, news: &mut Vec<(JobId, News)>) -> bool {
+                let has_report = self.has_report(poll);
+                let mut lives = !has_report || self.records.fill(&self.reports.ours);
+                // After the reports are read, so that all that a worker said comes before its end.
+                let call_dir = self.job.as_ref().map(|job| job.call_dir.as_path());
+                for notice in self.channel.receive(poll, has_report, call_dir) {
+                    news.extend(self.hear_notice(notice));
+                }
+                if self.fifos.is_some() && !self.pipes().all(|pipe| pipe.is_in_place()) {
+                    self.close();
+                }
+                while let Some(record) = self.records.next() {
+                    news.extend(Report::decode(record).and_then(|report| self.hear_report(report)));
+                }
+                match self.state {
+                    State::Idle(_) if !self.channel.is_clean() => self.close(),
+                    State::Starting(due) if due <= Instant::now() => {
+                        match self.group {
+                            Some(group) => lives &= !Groups::new(self.session, [group]).are_empty(),
+                            // Its pid will never come, so the end of its reports must tell.
+                            None if shell_is_gone => self.reports.theirs = None,
+                            None => {}
+                        }
+                        self.state = State::Starting(Instant::now() + START_CHECK);
+                    }
+                    State::Exiting(due) if due <= Instant::now() => self.state = State::Busy,
+                    State::Closing(due) if lives && due <= Instant::now() => {
+                        Groups::new(self.session, self.group.into_iter().chain(self.worker)).kill();
+                        lives = false;
+                    }
+                    _ => {}
+                }
+                news.extend(self.job.take_if(|_| !lives).map(|job| (job.id, News::LaneLost)));
+                lives
+            }
+
+            fn pipes(&mut self) -> impl Iterator<Item = &mut Pipe> {
+                self.channel.pipes().into_iter().chain([&mut self.reports]).chain(&mut self.jobs)
+            }
+
+            fn hear_report(&mut self, report: Report) -> Option<(JobId, News)> {
+                // The lane has opened its pipes. Our own end of the channel's keeps those from showing an end.
+                self.fifos = None;
+                (self.reports.theirs, self.channel.answers.theirs, self.channel.tickets.theirs) = (None, None, None);
+                self.jobs.iter_mut().for_each(|jobs| jobs.theirs = None);
+                match report {
+                    Report::Ready { worker } => {
+                        self.worker = Group::led_by(worker, self.session);
+                        match self.worker {
+                            Some(worker) if self.is_open() => self.state = State::Idle(worker),
+                            _ => self.close(),
+                        }
+                        None
+                    }
+                    Report::Exited { status } => {
+                        self.worker = None;
+                        if status > 128 || self.jobs.is_none() {
+                            self.close();
+                        } else {
+                            self.state = State::Forking;
+                        }
+                        self.job.take().map(|job| (job.id, News::Exited(status)))
+                    }
+                    Report::Forked { .. } => None,
+                }
+            }
+
+            fn hear_notice(&mut self, notice: Notice) -> Option<(JobId, News)> {
+                if let Notice::Stderr { line } = &notice {
+                    log::raw(format!("{line}\n"));
+                }
+                let job = self.job.as_mut()?;
+                let news = match notice {
+                    Notice::Returned { status }
+                        if self.state == State::Busy && job.mark.take()?.finds_none_in(self.worker?) =>
+                    {
+                        self.state = State::Exiting(Instant::now() + EXIT_CHECK);
+                        News::ReturnedAlone(status)
+                    }
+                    Notice::BeforeHookReturned { status } => News::BeforeHookReturned(status),
+                    Notice::Progress { job: id, report } if id == job.id => News::Progress(report),
+                    Notice::Stray => {
+                        job.mark = None;
+                        return None;
+                    }
+                    _ => return None,
+                };
+                Some((job.id, news))
+            }
+        }
+    }
+
+    mod lanes {
+        //! Keeps as many lanes as the jobs need, and no more than our descriptors allow.
+
+        use super::JobId;
+        use super::group::{GRACE, Session};
+        use super::lane::{Lane, News};
+        use super::server_shell::ServerShell;
+        use crate::shell::{Mode, Report, Script};
+        use crate::sys::Poll;
+        use crate::util::text;
+        use std::fs::File;
+        use std::rc::Rc;
+        use std::time::Instant;
+
+        /// After this many lanes die unused, a waiting job fails instead.
+        const MAX_FAILURES: usize = 8;
+
+        pub struct Lanes {
+            pub shell: ServerShell,
+            pub script: Rc<Script>,
+            pub session: Session,
+            /// The most that may be open.
+            pub capacity: usize,
+            /// Lanes that have died unused since the last job came.
+            pub failures: usize,
+            /// How many are kept once they are idle.
+            kept: usize,
+            lanes: Vec<Lane>,
+            started: u64,
+            /// The last lane whose pid the shell has told us. To leave sooner would give it SIGPIPE.
+            heard: u64,
+            /// A lane was still forking when last heard. With a second, one can work while one forks.
+            was_slow: bool,
+            closed_at: Option<Instant>,
+        }
+
+        impl Lanes {
+            pub fn new(
+                shell: ServerShell,
+                script: Rc<Script>,
+                session: Session,
+                kept: usize,
+                capacity: usize,
+            ) -> Lanes {
+                let (lanes, failures, started, heard) = Default::default();
                 Lanes {
                     shell,
+                    script,
                     session,
-                    setup,
-                    lanes: Vec::new(),
-                    started: 0,
-                    heard: 0,
-                    failures: 0,
+                    capacity,
+                    failures,
+                    kept,
+                    lanes,
+                    started,
+                    heard,
                     was_slow: false,
                     closed_at: None,
                 }
@@ -4115,62 +5349,46 @@ mod exec {
             /// Starts or ends lanes to suit the jobs that wait. Fails if they wait in vain.
             pub fn provide(&mut self, waiting: usize, wants_spare: bool) -> Result<(), String> {
                 let count = |wanted: fn(&Lane) -> bool| self.lanes.iter().filter(|lane| wanted(lane)).count();
-                let (open, busy) = (count(Lane::is_open), count(Lane::is_engaged));
-                let is_warm = self.setup.is_serving() && self.closed_at.is_none();
+                let (open, busy) = (count(Lane::is_open), count(Lane::is_busy));
+                let is_warm = self.script.mode == Mode::Serve && self.closed_at.is_none();
                 let warm = if is_warm { 1 + usize::from(self.was_slow && waiting > 0) } else { 0 };
-                let wanted = warm.max(busy + waiting + usize::from(wants_spare));
-                let mut failure = String::from("the server's shell could not start a process for it");
+                let wanted = warm.max(busy + waiting + usize::from(wants_spare)).min(self.capacity);
+                let mut failure = None;
                 for _ in open..wanted {
                     if self.failures < MAX_FAILURES
                         && !self.shell.is_gone()
                         && let Err(error) = self.start()
                     {
-                        failure = format!("its pipes could not be created: {}", words::reason(&error));
+                        failure = Some(format!("its pipes could not be created: {}", text::reason(&error)));
                         self.failures = MAX_FAILURES;
                     }
                 }
-                let surplus = open.saturating_sub(wanted.max(self.setup.max_parallel + 1));
+                let surplus = open.saturating_sub(wanted.max(self.kept));
                 self.lanes
                     .iter_mut()
                     .rev()
-                    .filter(|lane| matches!(lane.state, State::Idle(_)))
+                    .filter(|lane| lane.idle_worker().is_some())
                     .take(surplus)
                     .for_each(Lane::close);
-                if waiting > 0 && !self.lanes.iter().any(|lane| lane.is_open() && !lane.is_engaged()) {
-                    return Err(failure);
+                if waiting > 0
+                    && busy < self.capacity
+                    && !self.lanes.iter().any(|lane| lane.is_open() && !lane.is_busy())
+                {
+                    return Err(failure.unwrap_or("the server's shell could not start a process for it".into()));
                 }
                 Ok(())
             }
 
-            pub fn idle_worker(&mut self) -> Option<Group> {
-                self.lanes.iter_mut().find_map(|lane| match lane.state {
-                    State::Idle(worker) if lane.ticket.unread() == 1 => Some(worker),
-                    // Something was killed while it held the ticket.
-                    State::Idle(_) => {
-                        lane.close();
-                        None
-                    }
-                    _ => None,
-                })
-            }
-
-            /// If the job cannot be written, the lane closes, and reports its worker as killed.
-            pub fn assign(&mut self, worker: Group, job: JobId, code: &str, call: Option<&Call>, root: Option<&Root>) {
-                let Some(index) = self.lanes.iter().position(|lane| lane.state == State::Idle(worker)) else { return };
-                let lane = &mut self.lanes[index];
-                let code = lane.forecasts.preface(call, MAX_JOB.saturating_sub(code.len())) + code;
-                lane.jobs.take_if(|pipe| pipe.ours.write_all(framed(&code).as_bytes()).is_err());
-                (lane.state, lane.has_worked) = (State::Busy(job), true);
-                lane.root = root.map(|root| root.path.clone());
-                // Not every older Bash shows an EXIT trap in the way that `can_only_exit` looks for.
-                lane.birth = (self.setup.bash_version >= (4, 4)).then(|| Birth::of(worker.id())).flatten();
-                // Lanes take turns, so that the next job gets the worker that has had longest to get ready.
+            /// Lanes take turns, so that a job gets the worker that has had longest to get ready.
+            pub fn next_idle(&mut self) -> Option<(&mut Lane, &ServerShell, &Script)> {
+                let index = self.lanes.iter().position(|lane| lane.idle_worker().is_some())?;
                 self.lanes[index..].rotate_left(1);
+                Some((self.lanes.last_mut()?, &self.shell, &self.script))
             }
 
             pub fn close(&mut self) {
                 self.closed_at = Some(Instant::now());
-                self.lanes.iter_mut().filter(|lane| !matches!(lane.state, State::Starting(_))).for_each(Lane::close);
+                self.lanes.iter_mut().filter(|lane| !lane.is_starting()).for_each(Lane::close);
             }
 
             pub fn is_closing(&self) -> bool {
@@ -4179,223 +5397,48 @@ mod exec {
                     && self.closed_at.is_some_and(|closed_at| closed_at.elapsed() < GRACE)
             }
 
-            /// A lane between jobs is left unread until a worker is wanted, which saves two wake-ups a call.
             pub fn watch(&self, poll: &mut Poll, wants_worker: bool) {
                 self.shell.watch(poll);
                 poll.until(self.closed_at.map(|closed_at| closed_at + GRACE));
-                for lane in self.lanes.iter().filter(|lane| wants_worker || lane.state != State::Forking) {
-                    [&lane.reports, &lane.notices, &lane.questions].iter().for_each(|(pipe, _)| poll.read(&pipe.ours));
-                    if let State::Starting(deadline) | State::Closing(deadline) = lane.state {
-                        poll.until(Some(deadline));
-                    }
-                }
+                self.lanes.iter().for_each(|lane| lane.watch(poll, wants_worker));
             }
 
-            pub fn receive(&mut self, poll: &Poll, has_job: bool) -> Vec<(JobId, News)> {
-                let mut news = Vec::new();
-                for (number, pid) in self.shell.receive(poll, has_job) {
-                    self.heard = number;
-                    let group = Group::led_by(pid, self.session);
-                    if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.number == number) {
-                        lane.group = group;
-                        lane.reports.0.theirs.take_if(|_| group.is_none());
+            /// Also returns the pipes of lanes that have gone, which some process still holds.
+            pub fn receive(&mut self, poll: &Poll, has_job: bool) -> (Vec<(JobId, News)>, Vec<File>) {
+                for report in self.shell.receive(poll, has_job) {
+                    if let Report::Forked { lane: number, pid } = report {
+                        self.heard = number;
+                        self.lanes.iter_mut().filter(|lane| lane.number == number).for_each(|lane| lane.forked(pid));
                     }
                 }
+                let mut news = Vec::new();
                 self.was_slow = false;
-                self.lanes.retain_mut(|lane| {
-                    let was_forking = lane.state == State::Forking && poll.can_read(&lane.reports.0.ours);
-                    let lives = lane.receive(poll, self.session, self.shell.is_gone(), &mut news);
-                    self.was_slow |= was_forking && lane.state == State::Forking;
-                    if self.closed_at.is_some() && !matches!(lane.state, State::Starting(_)) {
+                let gone = self.lanes.extract_if(.., |lane| {
+                    let was_between_workers = lane.is_between_workers() && lane.has_report(poll);
+                    let lives = lane.receive(poll, self.shell.is_gone(), &mut news);
+                    self.was_slow |= was_between_workers && lane.is_between_workers();
+                    if self.closed_at.is_some() && !lane.is_starting() {
                         lane.close();
                     }
                     self.failures += usize::from(!lives && !lane.has_worked);
-                    lives
+                    !lives
                 });
-                news
+                let open_pipes = gone.filter_map(Lane::into_open_pipe).collect();
+                (news, open_pipes)
             }
 
-            fn start(&mut self) -> io::Result<()> {
-                let fifos = self.shell.fifo_directory()?;
-                let pipe =
-                    |direction, name: &str| Pipe::new(direction, fifos.as_ref().map(|root| root.path.join(name)));
-                let inbound = |name| pipe(Direction::FromShell, name).map(|pipe| (pipe, Records::default()));
-                let (reports, notices, questions) = (inbound("reports")?, inbound("notices")?, inbound("questions")?);
-                let (jobs, answers) = (pipe(Direction::ToShell, "jobs")?, pipe(Direction::ToShell, "answers")?);
-                let mut ticket = pipe(Direction::Both, "ticket")?;
-                ticket.ours.write_all(b"\0")?;
-                let pipes = [&jobs, &reports.0, &notices.0, &questions.0, &answers, &ticket];
-                let descriptors = [0, 1].iter().chain(&self.setup.lane_descriptors);
-                let redirections: Vec<_> =
-                    pipes.iter().zip(descriptors).map(|(pipe, fd)| pipe.redirection(*fd)).collect();
+            fn start(&mut self) -> std::io::Result<()> {
+                self.lanes.push(Lane::start(self.started + 1, &mut self.shell, &self.script, self.session)?);
                 self.started += 1;
-                self.shell.start_lane(self.started, &redirections.join(" "));
-                self.lanes.push(Lane {
-                    number: self.started,
-                    state: State::Starting(Instant::now() + START_CHECK),
-                    group: None,
-                    worker: None,
-                    birth: None,
-                    root: None,
-                    has_worked: false,
-                    forecasts: Forecasts::default(),
-                    jobs: Some(jobs),
-                    reports,
-                    notices,
-                    questions,
-                    answers,
-                    ticket,
-                    fifos,
-                });
                 Ok(())
             }
-        }
-
-        impl Lane {
-            fn is_open(&self) -> bool {
-                !matches!(self.state, State::Closing(_))
-            }
-
-            /// Whether it has a job that may yet run for long.
-            fn is_engaged(&self) -> bool {
-                matches!(self.state, State::Busy(_))
-            }
-
-            fn has_its_pipes(&self) -> bool {
-                let pipes = [&self.reports.0, &self.notices.0, &self.questions.0, &self.answers, &self.ticket];
-                pipes.into_iter().chain(&self.jobs).all(Pipe::is_in_place)
-            }
-
-            fn close(&mut self) {
-                self.jobs = None;
-                if self.is_open() {
-                    self.state = State::Closing(Instant::now() + GRACE / 2);
-                }
-            }
-
-            /// Returns whether the lane is still there.
-            fn receive(
-                &mut self,
-                poll: &Poll,
-                session: Session,
-                shell_is_gone: bool,
-                news: &mut Vec<(JobId, News)>,
-            ) -> bool {
-                let has_reports = poll.can_read(&self.reports.0.ours);
-                let mut lives = !has_reports || self.reports.1.fill(&self.reports.0.ours);
-                // After the reports are read, so that all that a worker said comes before its end.
-                if has_reports || poll.can_read(&self.notices.0.ours) {
-                    self.notices.1.fill(&self.notices.0.ours);
-                    while let Some(notice) = self.notices.1.next() {
-                        news.extend(self.notice(&notice));
-                    }
-                }
-                if poll.can_read(&self.questions.0.ours) {
-                    self.answer(news);
-                }
-                if self.fifos.is_some() && !self.has_its_pipes() {
-                    self.close();
-                }
-                while let Some(report) = self.reports.1.next() {
-                    news.extend(self.report(&words::decode(&report), session));
-                }
-                match self.state {
-                    State::Starting(due) if due <= Instant::now() => {
-                        match self.group {
-                            Some(group) => lives &= !Groups::new(session, [group]).are_empty(),
-                            // Its pid will never come, so the end of its reports must tell.
-                            None if shell_is_gone => self.reports.0.theirs = None,
-                            None => {}
-                        }
-                        self.state = State::Starting(Instant::now() + START_CHECK);
-                    }
-                    State::Closing(due) if due <= Instant::now() => {
-                        Groups::new(session, self.group.into_iter().chain(self.worker)).kill();
-                        lives = false;
-                    }
-                    State::Busy(job) if !lives => news.push((job, News::LaneLost)),
-                    _ => {}
-                }
-                lives
-            }
-
-            fn report(&mut self, report: &str, session: Session) -> Option<(JobId, News)> {
-                // The lane has opened its pipes.
-                (self.reports.0.theirs, self.fifos) = (None, None);
-                let (kind, number) = report.split_once(' ')?;
-                let (number, state) = (number.parse().ok()?, self.state);
-                if kind == "ready" {
-                    self.worker = Group::led_by(number, session);
-                    match self.worker {
-                        Some(worker) if self.is_open() => self.state = State::Idle(worker),
-                        _ => self.close(),
-                    }
-                    return None;
-                }
-                (self.worker, self.birth, self.root) = (None, None, None);
-                if number > 128 || self.jobs.is_none() {
-                    self.close();
-                } else {
-                    self.state = State::Forking;
-                }
-                if let State::Busy(job) = state { Some((job, News::Exited(number))) } else { None }
-            }
-
-            fn notice(&mut self, notice: &[u8]) -> Option<(JobId, News)> {
-                let State::Busy(job) = self.state else { return None };
-                let notice = words::decode(notice);
-                let (kind, text) = notice.split_once(' ')?;
-                let news = match kind {
-                    "returned" if self.birth.take()?.can_only_exit() => {
-                        let status = text.parse().ok()?;
-                        self.state = State::Forking;
-                        News::ReturnedAlone(status)
-                    }
-                    "hook" => News::HookReturned(text.parse().ok()?),
-                    "progress" => News::Progress(text.into()),
-                    "definitions" => {
-                        self.forecasts.hear_definitions(text);
-                        return None;
-                    }
-                    "log" => {
-                        log::raw(format!("{text}\n"));
-                        return None;
-                    }
-                    _ => return None,
-                };
-                Some((job, news))
-            }
-
-            /// An empty answer sends the asker to a helper process of its own.
-            fn answer(&mut self, news: &mut Vec<(JobId, News)>) {
-                self.questions.1.fill(&self.questions.0.ours);
-                while let Some(question) = self.questions.1.next_list() {
-                    if let [kind, notice, _] = &question[..]
-                        && kind == b"notice"
-                    {
-                        news.extend(self.notice(notice));
-                    }
-                    let code = self
-                        .root
-                        .as_ref()
-                        .and_then(|root| root::short_code(root, "answer", ask::answer(&question)).ok());
-                    // Failure means that the asker is gone.
-                    let _ = self.answers.ours.write_all(framed(&code.unwrap_or_default()).as_bytes());
-                    self.forecasts.hear_question(&question);
-                }
-            }
-        }
-
-        /// Five digits of length, then the code. Bash counts characters, so it must be ASCII.
-        fn framed(code: &str) -> String {
-            format!("{:05}{code}\n", code.len() + 1)
         }
     }
 
     pub mod nesting {
-        //! How a call learns of the engines that its tool starts: each places a marker in the call's root.
+        //! How a call learns of the helpers that its tool starts: each places a marker in its directory.
         //!
-        //! The marker is a link to the engine's file prefix, named after its shell and its helper.
+        //! The marker is a link to the inner helper's file prefix, named after its pid and its shell's.
 
         use crate::sys;
         use crate::sys::Pid;
@@ -4404,15 +5447,15 @@ mod exec {
         use std::os::unix::process::parent_id;
         use std::path::{Path, PathBuf};
 
-        const STEM: &str = "engine.";
+        const STEM: &str = "helper.";
 
-        pub struct Engine {
+        pub struct InnerHelper {
             pub shell: Pid,
             helper: Pid,
             marker: PathBuf,
         }
 
-        impl Engine {
+        impl InnerHelper {
             /// None once it has cleaned up.
             pub fn prefix(&self) -> Option<PathBuf> {
                 fs::read_link(&self.marker).ok()
@@ -4427,8 +5470,8 @@ mod exec {
 
         impl Marker {
             /// None if that call is over.
-            pub fn place(root: &Path, prefix: &Path) -> Option<Marker> {
-                let path = root.join(format!("{STEM}{}.{}", parent_id(), std::process::id()));
+            pub fn place(call_dir: &Path, prefix: &Path) -> Option<Marker> {
+                let path = call_dir.join(format!("{STEM}{}.{}", parent_id(), std::process::id()));
                 symlink(prefix, &path).ok().map(|()| Marker(path))
             }
         }
@@ -4439,20 +5482,20 @@ mod exec {
             }
         }
 
-        pub fn engines(root: &Path) -> Vec<Engine> {
-            let engine = |entry: fs::DirEntry| {
+        pub fn inner_helpers(call_dir: &Path) -> Vec<InnerHelper> {
+            let parse = |entry: fs::DirEntry| {
                 let name = entry.file_name();
                 let (shell, helper) = name.to_str()?.strip_prefix(STEM)?.split_once('.')?;
-                Some(Engine { shell: shell.parse().ok()?, helper: helper.parse().ok()?, marker: entry.path() })
+                Some(InnerHelper { shell: shell.parse().ok()?, helper: helper.parse().ok()?, marker: entry.path() })
             };
-            fs::read_dir(root).into_iter().flatten().flatten().filter_map(engine).collect()
+            fs::read_dir(call_dir).into_iter().flatten().flatten().filter_map(parse).collect()
         }
     }
 
-    pub mod pipe {
+    mod pipe {
         //! A pipe between us and a process of the shell, which opens its end by a path.
 
-        use crate::shell::bash;
+        use crate::shell::{Direction, Endpoint};
         use crate::sys;
         use std::fs::File;
         use std::io::{self, Read};
@@ -4461,22 +5504,12 @@ mod exec {
         use std::path::PathBuf;
         use std::sync::LazyLock;
 
-        #[derive(Clone, Copy, PartialEq)]
-        pub enum Direction {
-            FromShell,
-            ToShell,
-            /// The shell reads and writes; we only write.
-            Both,
-        }
-
         pub struct Pipe {
             /// Never blocks.
             pub ours: File,
             /// Held so that the pipe does not look closed before the shell has opened it.
             pub theirs: Option<File>,
-            pub path: PathBuf,
-            direction: Direction,
-            is_fifo: bool,
+            pub endpoint: Endpoint,
         }
 
         impl Pipe {
@@ -4493,314 +5526,191 @@ mod exec {
                         (open(false)?, open(true)?)
                     }
                 };
-                let (ours, theirs) =
-                    if direction == Direction::FromShell { (reader, writer) } else { (writer, reader) };
+                let (ours, theirs) = if direction == Direction::ToShell { (writer, reader) } else { (reader, writer) };
                 sys::set_nonblocking(&ours)?;
                 let is_fifo = fifo.is_some();
                 let path = fifo.unwrap_or_else(|| format!("/proc/{}/fd/{}", *PID, ours.as_raw_fd()).into());
-                Ok(Pipe { ours, theirs: Some(theirs), path, direction, is_fifo })
-            }
-
-            /// The Bash that opens the shell's end as this descriptor.
-            pub fn redirection(&self, fd: i32) -> String {
-                let path = bash::quote_path(&self.path);
-                let operator = match self.direction {
-                    Direction::FromShell => ">>",
-                    Direction::ToShell => "<",
-                    Direction::Both => "<>",
-                };
-                // Opening a FIFO both ways first keeps the real open from blocking if we have died.
-                let first = if self.is_fifo { format!("{fd}<>{path} ") } else { String::new() };
-                format!("{first}{fd}{operator}{path}")
+                Ok(Pipe { ours, theirs: Some(theirs), endpoint: Endpoint { path, direction, is_fifo } })
             }
 
             /// Where a FIFO was removed before the shell came to it, the shell has opened a new file.
             pub fn is_in_place(&self) -> bool {
-                self.path.metadata().is_ok_and(|file| file.file_type().is_fifo())
+                self.endpoint.path.metadata().is_ok_and(|file| file.file_type().is_fifo())
             }
 
-            /// Of a pipe that we write to: how much is still to be read.
-            pub fn unread(&self) -> usize {
-                self.theirs.as_ref().map_or(0, sys::unread)
-            }
-
-            /// Of a pipe that we read: whether any other process can still write. May drop a byte.
-            pub fn has_writers(&mut self) -> bool {
+            /// Of a pipe that we read: our end, if any other process can still write. May drop a byte.
+            pub fn if_still_written(mut self) -> Option<File> {
                 self.theirs = None;
-                self.ours.read(&mut [0]).ok() != Some(0)
+                (self.ours.read(&mut [0]).ok() != Some(0)).then_some(self.ours)
             }
         }
     }
 
-    pub mod root {
-        //! A job's private directory, which lasts exactly as long as its processes may.
-        //!
-        //! Its name holds the engine's prefix and the job's process group, so that what
-        //! a killed engine leaves behind can be found, and ended, from the prefix alone.
+    pub mod requests {
+        //! Answers the shim's small functions, in the running helper or in one started for the purpose.
 
-        use crate::exec::group;
-        use crate::exec::group::{Group, Groups, Session};
-        use crate::shell::bash;
-        use crate::sys;
-        use crate::util::{log, words};
-        use std::fs::{self, DirBuilder, File, Permissions};
-        use std::io::{self, ErrorKind, Write};
-        use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-        use std::path::{Path, PathBuf};
-        use std::sync::LazyLock;
-        use std::sync::mpsc::{SyncSender, sync_channel};
-        use std::time::Duration;
+        use super::attach;
+        use crate::shell::{Answer, Field, Request, variables};
+        use crate::util::{json, json_file};
+        use serde_json::Value;
 
-        /// Longer code goes by file: a job must fit in the smallest pipe, and Bash 3.2
-        /// reads a pipe a byte at a time.
-        const MAX_INLINE: usize = 1024;
-        const STEM: &str = "mcp-call.";
-        const PREFIX_DIGITS: usize = 10;
-
-        pub struct Root {
-            pub path: PathBuf,
-            /// Keeps both directories' blocks allocated. See `hold_open`.
-            handle: Option<File>,
+        /// Takes what `Request::decode` returned.
+        pub fn answer(request: Result<Request, Answer>) -> Answer {
+            request.and_then(fulfil).unwrap_or_else(|failure| failure)
         }
 
-        /// How the names of this engine's roots begin.
-        pub fn new_prefix(tmpdir: &Path) -> PathBuf {
-            let tmpdir = std::path::absolute(tmpdir).unwrap_or(tmpdir.into());
-            tmpdir.join(format!("{STEM}{:0PREFIX_DIGITS$x}", sys::random() >> (64 - 4 * PREFIX_DIGITS)))
-        }
-
-        /// Tests of a tool may point `MCP_CALL_TMPDIR` anywhere.
-        pub fn is_named_like_one(path: &Path) -> bool {
-            path.file_name().and_then(|name| name.to_str()).is_some_and(|name| name.starts_with(STEM))
-        }
-
-        impl Root {
-            /// With `tmp` inside it, for `MCP_CALL_TMPDIR`.
-            pub fn create(prefix: &Path, group: Group) -> io::Result<Root> {
-                let root = Root::bare(prefix, group.id())?;
-                DirBuilder::new().mode(0o700).create(root.path.join("tmp"))?;
-                Ok(root)
-            }
-
-            /// `group` is 0 for a directory that no process belongs to.
-            pub fn bare(prefix: &Path, group: sys::Pid) -> io::Result<Root> {
-                let mut path = prefix.as_os_str().to_owned();
-                path.push(format!("{:08x}{group:x}", sys::random() as u32));
-                DirBuilder::new().mode(0o700).create(&path)?;
-                Ok(Root { path: path.into(), handle: None })
-            }
-
-            /// A file system frees a removed directory's blocks when its last handle closes, and may
-            /// wait for the disk then. With a handle open, that wait can be left to another thread.
-            /// On Linux, one on the inner directory holds both.
-            pub fn hold_open(&mut self) {
-                let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
-                self.handle = File::options().read(true).custom_flags(flags).open(self.path.join("tmp")).ok();
-            }
-
-            /// The arguments as a Bash word. Long ones go in a file instead, for the worker to read.
-            pub fn arguments(&self, text: &str) -> io::Result<Option<String>> {
-                let word =
-                    (text.len() <= MAX_INLINE).then(|| bash::quote(text)).filter(|word| word.len() <= 2 * MAX_INLINE);
-                if word.is_none() {
-                    write(&self.path, "arguments", text)?;
+        fn fulfil(request: Request) -> Result<Answer, Answer> {
+            let fails_as = |status, function| move |message| Answer::failure(status, function, message);
+            let printing = |value: Value| Answer::printing(&json::text(&value));
+            match request {
+                Request::Args { document, targets, bash_version } => parse("the first argument", &document)
+                    .and_then(|document| variables::assign(&targets, &document, bash_version))
+                    .map(Answer::assigning)
+                    .map_err(fails_as(1, "mcp_args")),
+                Request::Json { fields } => fields
+                    .into_iter()
+                    .map(member)
+                    .collect::<Result<_, _>>()
+                    .map(printing)
+                    .map_err(fails_as(1, "mcp_json")),
+                Request::Attach { call_dir, path, mime } => attach::add(call_dir.as_deref(), &path, mime.as_deref())
+                    .map(|()| Answer::success())
+                    .map_err(fails_as(1, "mcp_attach")),
+                Request::Response { id, result } => {
+                    let result = parse("result", &result).map(|result| json::text(&result));
+                    reply(&id, "result", result).map_err(fails_as(2, "create_response"))
                 }
-                Ok(word)
-            }
-        }
-
-        /// Short Bash code that does what `code` does.
-        pub fn short_code(root: &Path, name: &str, code: String) -> io::Result<String> {
-            match code.len() {
-                0..=MAX_INLINE => Ok(code),
-                _ => Ok(format!("builtin . {}\n", write(root, name, &code)?)),
-            }
-        }
-
-        /// Returns the file's path, quoted.
-        fn write(root: &Path, name: &str, text: &str) -> io::Result<String> {
-            let path = root.join(name);
-            File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(&path)?
-                .write_all(text.as_bytes())?;
-            Ok(bash::quote_path(&path))
-        }
-
-        impl Drop for Root {
-            fn drop(&mut self) {
-                let path = &self.path;
-                let removed = fs::remove_dir(path.join("tmp"))
-                    .and_then(|()| fs::remove_dir(path))
-                    .or_else(|_| fs::remove_dir_all(path))
-                    .or_else(|_| {
-                        unlock(path);
-                        fs::remove_dir_all(path)
-                    });
-                if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
-                    log::warn(format_args!(
-                        "Cannot remove call directory {}: {}",
-                        path.display(),
-                        words::reason(&error)
-                    ));
+                Request::ErrorResponse { id, code, message, data } => {
+                    let data = data.map(|data| parse("data", &data)).transpose();
+                    let error = parse("code", &code).and_then(|code| Ok(json::error(code, &message, data?)));
+                    reply(&id, "error", error).map_err(fails_as(2, "create_error_response"))
                 }
-                self.handle.take().into_iter().for_each(close_elsewhere);
-            }
-        }
-
-        /// If that thread is behind, or could not start, the handle is closed here after all.
-        fn close_elsewhere(handle: File) {
-            static CLOSER: LazyLock<SyncSender<File>> = LazyLock::new(|| {
-                let (sender, receiver) = sync_channel(32);
-                sys::spawn_without_signals(move || {
-                    for _first in &receiver {
-                        // Several in a row cost much less than each alone.
-                        std::thread::sleep(Duration::from_millis(1));
-                        receiver.try_iter().for_each(drop);
-                    }
-                });
-                sender
-            });
-            let _ = CLOSER.try_send(handle);
-        }
-
-        /// Gives back the permissions that a tool took from its directories. Follows no link.
-        fn unlock(root: &Path) {
-            let mut pending = vec![root.to_owned()];
-            while let Some(path) = pending.pop() {
-                if fs::symlink_metadata(&path).is_ok_and(|file| file.is_dir())
-                    && fs::set_permissions(&path, Permissions::from_mode(0o700)).is_ok()
-                {
-                    pending.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()));
+                Request::ReadJsonFile { path } => json_file::read_object(&path)
+                    .map(printing)
+                    .map_err(|unreadable| Answer::logged_failure(&unreadable.summary)),
+                Request::Notice { call_dir, record } => {
+                    Ok(call_dir.map_or_else(Answer::success, |call_dir| Answer::storing(&record, &call_dir)))
                 }
             }
         }
 
-        /// Ends the jobs of an engine that cannot do so itself, and removes their roots.
-        pub fn sweep(prefix: &Path, session: Session, grace: Duration) {
-            let stem = prefix.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-            let Some(folder) =
-                prefix.parent().filter(|_| stem.starts_with(STEM) && stem.len() == STEM.len() + PREFIX_DIGITS)
-            else {
-                return;
-            };
-            let (mut roots, mut found) = (Vec::new(), Vec::new());
-            for entry in [folder, Path::new("/tmp")].into_iter().flat_map(fs::read_dir).flatten().flatten() {
-                if let Some(rest) = entry.file_name().to_str().and_then(|name| name.strip_prefix(stem))
-                    && entry.metadata().is_ok_and(|file| file.is_dir() && file.uid() == sys::user())
-                {
-                    let id = rest.get(8..).and_then(|digits| sys::Pid::from_str_radix(digits, 16).ok());
-                    found.extend(id.and_then(|id| Group::within(id, session)));
-                    roots.push(Root { path: entry.path(), handle: None });
-                }
-            }
-            let mut groups = Groups::new(session, found).working_in(roots.iter().map(|root| root.path.clone()));
-            groups.terminate();
-            if !group::wait_until(grace, || groups.are_empty()) {
-                groups.kill_and_wait();
-            }
-            sweep_killed_engines(&groups);
+        fn parse(what: &str, text: &str) -> Result<Value, String> {
+            json::parse(text).map_err(|error| format!("{what} is not JSON: {error}"))
         }
 
-        /// Cleans up after the engines that were killed along with these groups.
-        pub fn sweep_killed_engines(groups: &Groups) {
-            groups.unfinished_engines().for_each(|prefix| sweep(&prefix, groups.session, Duration::ZERO));
+        fn reply(id: &str, member: &str, body: Result<String, String>) -> Result<Answer, String> {
+            Ok(Answer::printing(&json::envelope(&json::text(&parse("id", id)?), member, body?)))
+        }
+
+        fn member(Field { key, is_json, is_array, values }: Field) -> Result<(String, Value), String> {
+            let convert =
+                |text: String| if is_json { parse(&format!("the value of {key}"), &text) } else { Ok(text.into()) };
+            let mut values = values.into_iter().map(convert).collect::<Result<Vec<Value>, _>>()?;
+            Ok((key, if is_array { values.into() } else { values.pop().unwrap_or_default() }))
         }
     }
 
-    pub mod runner {
+    mod runner {
         //! Runs jobs: gives each a worker, and carries what the lanes report to the job it concerns.
 
-        use crate::exec::group::Session;
-        use crate::exec::job::{Job, JobId, Outcome, Task};
-        use crate::exec::lanes::{Lanes, News};
-        use crate::exec::pipe::Pipe;
-        use crate::exec::shell::Shell;
-        use crate::shell::setup::Setup;
-        use crate::sys;
-        use crate::sys::Poll;
+        use super::group::Session;
+        use super::job::Job;
+        use super::lane::News;
+        use super::lanes::Lanes;
+        use super::{JobId, JobSpec, Outcome, ServerShell, call_dir};
+        use crate::shell::{Order, ProgressReport, Script};
+        use crate::sys::{self, Poll};
         use std::collections::VecDeque;
+        use std::fs::File;
+        use std::rc::Rc;
 
-        /// How many pipes of detached processes we keep draining. Beyond it, the oldest is closed.
-        const MAX_DRAINED: usize = 128;
+        /// A lane's eight descriptors, and a job's: both ends of three pipes, and its directory.
+        const FILES_PER_LANE: usize = 15;
+        /// Our streams, and what we inherit or open for a moment.
+        const OTHER_FILES: usize = 32;
 
         pub enum Event {
-            Progress(JobId, String),
-            /// Nothing of the job is left: no process and no file.
-            Ended(JobId, Box<Outcome>),
+            Progress(ProgressReport),
+            /// Its output is final, and nothing of it is left: no file, and no process but an exiting worker.
+            Ended(Box<Outcome>),
         }
 
-        pub struct Runner<'a> {
-            pub lanes: Lanes<'a>,
-            setup: &'a Setup,
+        pub struct Runner {
+            lanes: Lanes,
             jobs: Vec<Job>,
             last_id: JobId,
-            events: Vec<Event>,
-            drained: VecDeque<Pipe>,
-            has_news: bool,
-            is_stopping: bool,
+            events: Vec<(JobId, Event)>,
+            /// Pipes that detached processes hold. Beyond `max_drained`, the oldest is closed.
+            drained: VecDeque<File>,
+            max_drained: usize,
+            has_work: bool,
         }
 
-        impl<'a> Runner<'a> {
-            pub fn new(setup: &'a Setup, shell: Shell, session: Session) -> Self {
+        impl Runner {
+            pub fn new(shell: ServerShell, script: Rc<Script>, session: Session, max_parallel: usize) -> Runner {
+                let (files, max_drained) = (sys::max_open_files(), sys::max_open_files() / 8);
+                let capacity =
+                    files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed()) / FILES_PER_LANE;
+                let lanes = Lanes::new(shell, script, session, max_parallel + 1, capacity.max(2));
                 let (jobs, events, drained) = Default::default();
-                let lanes = Lanes::new(setup, shell, session);
-                Runner { lanes, setup, jobs, last_id: 0, events, drained, has_news: false, is_stopping: false }
+                Runner { lanes, jobs, last_id: 0, events, drained, max_drained, has_work: false }
             }
 
-            pub fn start(&mut self, task: Task) -> JobId {
-                self.last_id += 1;
-                self.lanes.failures = 0;
-                self.jobs.push(Job::new(self.last_id, task));
-                self.has_news = true;
-                self.last_id
+            /// How many jobs can run at once, with a lane to spare for their cancel hooks.
+            pub fn capacity(&self) -> usize {
+                self.lanes.capacity - 1
             }
 
+            pub fn start(&mut self, spec: JobSpec) -> JobId {
+                self.add(|id| Job::new(id, spec))
+            }
+
+            /// Its cancel hook still runs, and it still ends with an event.
             pub fn cancel(&mut self, id: JobId) {
                 self.jobs.iter_mut().filter(|job| job.id == id).for_each(Job::cancel);
-                self.has_news = true;
-            }
-
-            /// Cancels every job. Their cancel hooks still run.
-            pub fn stop(&mut self) {
-                if !std::mem::replace(&mut self.is_stopping, true) {
-                    self.jobs.iter_mut().filter(|job| job.hook_of().is_none()).for_each(Job::cancel);
-                    self.has_news = true;
-                }
-            }
-
-            pub fn is_stopping(&self) -> bool {
-                self.is_stopping
-            }
-
-            pub fn is_idle(&self) -> bool {
-                self.jobs.is_empty() && self.events.is_empty() && !self.lanes.is_closing()
+                self.has_work = true;
             }
 
             /// Whether `advance` has work that no stream or deadline will announce.
-            pub fn has_news(&self) -> bool {
-                self.has_news
+            pub fn has_work(&self) -> bool {
+                self.has_work
+            }
+
+            pub fn has_lost_shell(&self) -> bool {
+                self.lanes.shell.is_gone()
+            }
+
+            /// Begins to end the lanes. No job may be running.
+            pub fn close(&mut self) {
+                self.lanes.close();
+            }
+
+            pub fn is_closing(&self) -> bool {
+                !self.jobs.is_empty() || self.lanes.is_closing()
+            }
+
+            /// Tells the shell what to return, or which signal to die by.
+            pub fn dismiss_shell(&mut self, status: u8, signal: Option<&str>) {
+                self.lanes.shell.order(Order::Dismiss { status, signal });
             }
 
             pub fn watch(&self, poll: &mut Poll) {
-                poll.until(self.has_news.then(std::time::Instant::now));
                 self.lanes.watch(poll, self.jobs.iter().any(Job::is_waiting));
                 self.jobs.iter().for_each(|job| job.watch(poll));
-                self.drained.iter().for_each(|pipe| poll.read(&pipe.ours));
+                self.drained.iter().for_each(|pipe| poll.read(pipe));
             }
 
             /// Reads whatever the last sleep found ready.
             pub fn receive(&mut self, poll: &Poll) {
                 self.jobs.iter_mut().for_each(|job| job.collect(poll));
                 self.drained.retain(|pipe| {
-                    !poll.can_read(&pipe.ours) || sys::read_some(&pipe.ours, &mut Vec::new(), 1 << 16).ok() != Some(0)
+                    !poll.can_read(pipe) || sys::read_some(pipe, &mut Vec::new(), 1 << 16).ok() != Some(0)
                 });
-                for (id, news) in self.lanes.receive(poll, !self.jobs.is_empty()) {
+                let (news, open_pipes) = self.lanes.receive(poll, !self.jobs.is_empty());
+                self.drain(open_pipes);
+                for (id, news) in news {
                     match (news, self.jobs.iter_mut().find(|job| job.id == id)) {
-                        (News::Progress(report), _) => self.events.push(Event::Progress(id, report)),
+                        (News::Progress(report), _) => self.events.push((id, Event::Progress(report))),
                         (news, Some(job)) => job.hear(news),
                         (_, None) => {}
                     }
@@ -4808,65 +5718,76 @@ mod exec {
             }
 
             /// Moves every job on as far as it can go.
-            pub fn advance(&mut self) -> Vec<Event> {
-                self.has_news = false;
+            pub fn advance(&mut self) -> Vec<(JobId, Event)> {
+                self.has_work = false;
                 let mut index = 0;
                 while let Some(job) = self.jobs.get_mut(index) {
-                    if job.is_waiting() {
-                        job.launch(&mut self.lanes, self.setup);
+                    let session = self.lanes.session;
+                    if job.is_waiting()
+                        && let Some((lane, shell, script)) = self.lanes.next_idle()
+                    {
+                        job.launch(lane, shell, script, session);
                     }
-                    let has_ended = job.advance();
-                    if let Some(hook) = job.take_hook() {
-                        self.start(hook);
+                    job.advance();
+                    let (id, cancel_hook_of, has_ended) = (job.id, job.cancel_hook_of(), job.has_ended());
+                    let (cancel_hook, outcome) = (job.take_cancel_hook(), job.take_outcome());
+                    if let Some(cancel_hook) = cancel_hook {
+                        self.add(|id| cancel_hook.into_job(id));
+                    }
+                    match (outcome, self.jobs.iter_mut().find(|job| Some(job.id) == cancel_hook_of)) {
+                        (Some(outcome), Some(call)) => {
+                            call.cancel_hook_ended(&outcome.ending);
+                            self.has_work = true;
+                        }
+                        (outcome, _) => self.events.extend(outcome.map(|outcome| (id, Event::Ended(outcome.into())))),
                     }
                     if has_ended {
                         let job = self.jobs.remove(index);
-                        self.retire(job);
+                        self.drain(job.into_open_pipes());
                     } else {
                         index += 1;
                     }
                 }
-                // A hook must find a worker even if the shell is killed, and so can fork no lane.
-                let wants_spare = self.jobs.iter().any(Job::may_need_hook);
-                let waiting = self.jobs.iter().filter(|job| job.is_waiting()).count();
-                if let Err(cause) = self.lanes.provide(waiting, wants_spare) {
-                    self.jobs.iter_mut().filter(|job| job.is_waiting()).for_each(|job| job.refuse(cause.clone()));
-                    self.has_news = true;
-                }
+                self.provide_lanes();
                 std::mem::take(&mut self.events)
             }
 
-            fn retire(&mut self, job: Job) {
-                let (id, hook_of) = (job.id, job.hook_of());
-                let (outcome, still_open) = job.finish();
-                self.drained.extend(still_open);
-                self.drained.drain(..self.drained.len().saturating_sub(MAX_DRAINED));
-                match self.jobs.iter_mut().find(|job| Some(job.id) == hook_of) {
-                    Some(call) => {
-                        call.hook_ended(&outcome.ending);
-                        self.has_news = true;
-                    }
-                    None => self.events.push(Event::Ended(id, Box::new(outcome))),
+            fn add(&mut self, job: impl FnOnce(JobId) -> Job) -> JobId {
+                self.last_id += 1;
+                self.lanes.failures = 0;
+                self.jobs.push(job(self.last_id));
+                self.has_work = true;
+                self.last_id
+            }
+
+            fn provide_lanes(&mut self) {
+                // A cancel hook must find a worker even if the shell is killed, and so can fork no lane.
+                let wants_spare = self.jobs.iter().any(Job::may_need_cancel_hook);
+                let waiting = self.jobs.iter().filter(|job| job.is_waiting()).count();
+                if let Err(cause) = self.lanes.provide(waiting, wants_spare) {
+                    self.jobs.iter_mut().filter(|job| job.is_waiting()).for_each(|job| job.refuse(cause.clone()));
+                    self.has_work = true;
                 }
+            }
+
+            fn drain(&mut self, pipes: impl IntoIterator<Item = File>) {
+                self.drained.extend(pipes);
+                self.drained.drain(..self.drained.len().saturating_sub(self.max_drained));
             }
         }
     }
 
-    pub mod shell {
+    mod server_shell {
         //! The conversation with the server's shell.
         //!
         //! We write to it on the lifeline, which only it reads, so the lifeline's closing
         //! tells either side that the other is gone, even by KILL.
 
-        use crate::exec::pipe::{Direction, Pipe};
-        use crate::exec::root;
-        use crate::exec::root::Root;
-        use crate::shell::bash;
-        use crate::sys::{Pid, Poll};
-        use crate::util::framing::Records;
-        use crate::util::words;
-        use crate::{VERSION, sys};
-        use std::fs::File;
+        use super::call_dir::{self, CallDir};
+        use super::pipe::Pipe;
+        use crate::shell::{Direction, Mode, Order, Records, Report, Script};
+        use crate::sys::{self, Pid, Poll};
+        use std::fs::{self, File};
         use std::io::{self, Write};
         use std::path::{Path, PathBuf};
         use std::time::{Duration, Instant};
@@ -4874,320 +5795,1256 @@ mod exec {
         const FIRST_NUDGE: Duration = Duration::from_millis(20);
         const LAST_NUDGE: Duration = Duration::from_millis(640);
 
-        pub struct Shell {
+        pub struct ServerShell {
             /// How the names of our directories begin.
             pub prefix: PathBuf,
-            /// Whether the shell can open our pipes directly. If not, they are FIFOs.
-            pub has_paths: bool,
+            /// Otherwise the shell opens our pipes directly.
+            pub(super) uses_fifos: bool,
             lifeline: Option<File>,
             /// Bash leaves a signal that comes just as it begins to `read` untrapped until the read
             /// returns. So an empty order follows each order. That starts a `read` too, so more follow,
             /// ever more slowly, and the last never comes during a job. This is when, and after what pause.
             nudge: Option<(Instant, Duration)>,
-            control: (Pipe, Records),
+            control: Pipe,
+            records: Records,
+            /// Holds a copy of this program, where a descriptor cannot stand for it.
+            spare_helper: Option<CallDir>,
         }
 
-        impl Shell {
-            /// Introduces us, and returns the lists in which the shell describes itself.
-            pub fn greet(tmpdir: &Path) -> io::Result<(Shell, Vec<Vec<Vec<u8>>>)> {
+        impl ServerShell {
+            /// Introduces us, and has the shell describe itself.
+            pub fn greet(tmpdir: &Path) -> io::Result<(ServerShell, Script)> {
                 let mut lifeline = sys::duplicate(1)?;
                 sys::give_up_stdout();
-                let prefix = root::new_prefix(tmpdir);
-                // Before any file exists, so that the shell can have them swept whenever we are killed.
-                lifeline.write_all(format!("{VERSION}\0_mcp_prefix={}\0", bash::quote_path(&prefix)).as_bytes())?;
-                let has_paths =
-                    std::env::var_os("MCP_CORE_FIFOS").is_none_or(|set| set != "1") && sys::pipes_have_paths();
-                let fifos = fifo_directory(&prefix, has_paths)?;
-                let control = Pipe::new(Direction::FromShell, fifos.as_ref().map(|root| root.path.join("control")))?;
-                let (pid, path, lifeline) = (std::process::id(), bash::quote_path(&control.path), Some(lifeline));
+                let prefix = call_dir::new_prefix(tmpdir);
+                lifeline.write_all(Order::Greet { prefix: &prefix }.encode().as_bytes())?;
+                let uses_fifos =
+                    std::env::var_os("MCP_CORE_FIFOS").is_some_and(|set| set == "1") || !sys::pipes_have_paths();
+                let fifos = uses_fifos.then(|| private_directory(&prefix)).transpose()?;
+                let control =
+                    Pipe::new(Direction::FromShell, fifos.as_ref().map(|folder| folder.path.join("control")))?;
+                let (path, records, lifeline) = (control.endpoint.path.clone(), Records::default(), Some(lifeline));
                 let mut shell =
-                    Shell { prefix, has_paths, lifeline, nudge: None, control: (control, Records::default()) };
-                let parent = std::os::unix::process::parent_id();
-                shell.say(&format!("_mcp_pid={pid} _mcp_self={parent} _mcp_path={path};_mcp_describe \"$@\""));
-                let mut lists = Vec::new();
-                while lists.len() < crate::shell::setup::LISTS {
-                    if let Some(list) = shell.control.1.next_list() {
-                        lists.push(list);
-                        continue;
-                    }
-                    if shell.is_gone() {
-                        return Err(io::Error::other("the shell has gone"));
-                    }
-                    let mut poll = Poll::new();
-                    shell.watch(&mut poll);
-                    poll.sleep();
-                    shell.listen(&poll, false);
+                    ServerShell { prefix, uses_fifos, lifeline, nudge: None, control, records, spare_helper: None };
+                let (helper, parent) = (std::process::id() as Pid, std::os::unix::process::parent_id() as Pid);
+                shell.order(Order::Describe { helper, shell: parent, control: &path });
+                let script = shell.await_description()?;
+                if let Some(listing) = &script.exit_trap {
+                    shell.order(Order::ChainExitTrap { listing });
                 }
-                Ok((shell, lists))
-            }
-
-            pub fn fifo_directory(&self) -> io::Result<Option<Root>> {
-                fifo_directory(&self.prefix, self.has_paths)
+                if script.mode == Mode::Serve {
+                    shell.keep_helper(&script.helper);
+                }
+                Ok((shell, script))
             }
 
             pub fn is_gone(&self) -> bool {
                 self.lifeline.is_none()
             }
 
-            pub fn watch(&self, poll: &mut Poll) {
-                self.lifeline.iter().chain([&self.control.0.ours]).for_each(|file| poll.read(file));
+            pub fn order(&mut self, order: Order) {
+                self.nudge = Some((Instant::now() + FIRST_NUDGE, FIRST_NUDGE));
+                self.lifeline.take_if(|lifeline| lifeline.write_all(order.encode().as_bytes()).is_err());
+            }
+
+            pub(super) fn fifo_directory(&self) -> io::Result<Option<CallDir>> {
+                self.uses_fifos.then(|| private_directory(&self.prefix)).transpose()
+            }
+
+            pub(super) fn watch(&self, poll: &mut Poll) {
+                self.lifeline.iter().chain([&self.control.ours]).for_each(|file| poll.read(file));
                 poll.until(self.nudge.map(|(due, _)| due));
             }
 
-            /// Returns the number and the pid of each lane that the shell has forked.
-            pub fn receive(&mut self, poll: &Poll, has_job: bool) -> Vec<(u64, Pid)> {
+            pub(super) fn receive(&mut self, poll: &Poll, has_job: bool) -> Vec<Report> {
                 self.listen(poll, has_job);
-                let parse = |record: Vec<u8>| {
-                    let (number, pid) =
-                        words::decode(&record).split_once(' ').map(|(n, pid)| (n.parse(), pid.parse()))?;
-                    number.ok().zip(pid.ok())
-                };
-                std::iter::from_fn(|| self.control.1.next()).filter_map(parse).collect()
+                self.records.by_ref().filter_map(Report::decode).collect()
             }
 
-            pub fn chain_exit_trap(&mut self, listing: &[u8]) {
-                if !listing.is_empty() {
-                    self.say(&format!("_mcp_chain_exit_handler {}", bash::quote(listing)));
+            fn await_description(&mut self) -> io::Result<Script> {
+                let mut records = Vec::new();
+                while !self.is_gone() {
+                    let mut poll = Poll::new();
+                    self.watch(&mut poll);
+                    poll.sleep();
+                    self.listen(&poll, false);
+                    records.extend(&mut self.records);
+                    if let Some(script) = Script::decode(&mut records) {
+                        return Ok(script);
+                    }
                 }
+                Err(io::Error::other("the shell has gone"))
             }
 
-            pub fn start_lane(&mut self, number: u64, redirections: &str) {
-                self.say(&format!("_mcp_start_lane {number} {}", bash::quote(redirections)));
-            }
-
-            /// Tells the shell what to return, or which signal to die by.
-            pub fn dismiss(&mut self, status: u8, signal: Option<&str>) {
-                self.say(&format!("_mcp_result={status} _mcp_signal=${{_mcp_signal:-{}}}", signal.unwrap_or_default()));
+            /// Calls start this program too, and an update may delete it while we serve.
+            fn keep_helper(&mut self, helper: &Path) {
+                if !self.uses_fifos {
+                    return self.order(Order::KeepHelper { copy: None });
+                }
+                let (Ok(folder), Ok(helper)) = (private_directory(&self.prefix), helper.canonicalize()) else { return };
+                let copy = folder.path.join("mcpserver_core");
+                if fs::hard_link(&helper, &copy).is_ok() || fs::copy(&helper, &copy).is_ok() {
+                    self.order(Order::KeepHelper { copy: Some(&copy) });
+                    self.spare_helper = Some(folder);
+                }
             }
 
             fn listen(&mut self, poll: &Poll, has_job: bool) {
-                if poll.can_read(&self.control.0.ours) {
-                    self.control.1.fill(&self.control.0.ours);
+                if poll.can_read(&self.control.ours) {
+                    self.records.fill(&self.control.ours);
                 }
                 self.lifeline.take_if(|lifeline| poll.can_read(lifeline));
                 if let Some((_, pause)) = self.nudge.filter(|(due, _)| *due <= Instant::now()) {
-                    self.say("");
+                    self.order(Order::Nudge);
                     let next = LAST_NUDGE.min(pause * 2);
                     self.nudge = (pause < LAST_NUDGE || has_job).then(|| (Instant::now() + next, next));
                 }
             }
-
-            fn say(&mut self, code: &str) {
-                self.nudge = Some((Instant::now() + FIRST_NUDGE, FIRST_NUDGE));
-                self.lifeline.take_if(|lifeline| lifeline.write_all(format!("{code}\0").as_bytes()).is_err());
-            }
         }
 
         /// A bad TMPDIR fails calls, with its cause, but must not keep us from saying so.
-        fn fifo_directory(prefix: &Path, has_paths: bool) -> io::Result<Option<Root>> {
-            let elsewhere = |_| Root::bare(&Path::new("/tmp").join(prefix.file_name().unwrap_or_default()), 0);
-            (!has_paths).then(|| Root::bare(prefix, 0).or_else(elsewhere)).transpose()
+        fn private_directory(prefix: &Path) -> io::Result<CallDir> {
+            let elsewhere = |_| CallDir::bare(&Path::new("/tmp").join(prefix.file_name().unwrap_or_default()), 0);
+            CallDir::bare(prefix, 0).or_else(elsewhere)
+        }
+    }
+
+    pub use capture::Capture;
+    pub use runner::{Event, Runner};
+    pub use server_shell::ServerShell;
+
+    use crate::shell::Command;
+    use std::mem;
+    use std::time::Duration;
+
+    pub type JobId = u64;
+
+    /// What to run, and how.
+    pub struct JobSpec {
+        /// As the log names it.
+        pub name: String,
+        pub command: Command,
+        pub arguments: String,
+        /// From `shell::variables::parameters`.
+        pub variables: String,
+        pub has_before_hook: bool,
+        pub cancel_hook: Option<String>,
+        pub splits_stderr: bool,
+        pub wants_progress: bool,
+        pub timeout: Option<Duration>,
+        /// The name and content of each file to put in the call's directory.
+        pub files: Vec<(String, String)>,
+    }
+
+    impl JobSpec {
+        pub fn new(name: String, command: Command) -> JobSpec {
+            JobSpec {
+                name,
+                command,
+                arguments: String::new(),
+                variables: String::new(),
+                has_before_hook: false,
+                cancel_hook: None,
+                splits_stderr: false,
+                wants_progress: false,
+                timeout: None,
+                files: Vec::new(),
+            }
+        }
+    }
+
+    pub enum Ending {
+        Exited(i32),
+        TimedOut(Duration),
+        NotRun(String),
+    }
+
+    pub struct Outcome {
+        pub ending: Ending,
+        pub stdout: Capture,
+        pub stderr: Capture,
+        pub had_before_hook: bool,
+        /// None unless the before-hook returned.
+        pub hook_status: Option<i32>,
+        pub attachments: Vec<u8>,
+        pub leftovers: Leftovers,
+        hook_output: Capture,
+    }
+
+    /// What we had to stop after the command had ended by itself.
+    #[derive(Clone, Copy, PartialEq)]
+    pub enum Leftovers {
+        None,
+        Silent,
+        /// They were printing, so output may be missing.
+        Printing,
+    }
+
+    impl Outcome {
+        pub fn not_run(cause: String) -> Outcome {
+            Outcome {
+                ending: Ending::NotRun(cause),
+                stdout: Capture::default(),
+                stderr: Capture::default(),
+                had_before_hook: false,
+                hook_status: None,
+                attachments: Vec::new(),
+                leftovers: Leftovers::None,
+                hook_output: Capture::default(),
+            }
+        }
+
+        /// All that a failed job printed, but for a before-hook that let the tool run.
+        pub fn take_all_output(&mut self) -> Capture {
+            let mut output = mem::take(&mut self.stdout);
+            if self.had_before_hook && self.hook_status != Some(0) {
+                output = mem::take(&mut self.hook_output).followed_by(output);
+            }
+            output.followed_by(mem::take(&mut self.stderr))
         }
     }
 }
 
 mod shell {
-    //! All that Rust knows of Bash.
+    //! All that Rust knows of Bash: the messages, the quoting, and the Bash that a running helper needs.
+    //!
+    //! The shell writes records, and reads Bash in which all data is quoted. Nothing outside
+    //! this folder writes Bash, or knows a private name of the shim.
 
-    pub mod arguments {
-        //! Turns JSON values into assignments to shell variables, and refuses unsafe targets.
-        //!
-        //! Each assignment ends in a space, so that several make one command.
+    mod job {
+        //! What a worker is told: its streams, its variables and its command.
 
-        use crate::shell::bash;
-        use crate::util::decimal::Decimal;
-        use crate::util::{json, words};
-        use serde_json::Value;
+        use super::syntax::{quote, quote_path};
+        use super::{Endpoint, MAX_INLINE, ROUTER, Script, frame, shorten, write_file};
+        use std::io;
+        use std::path::{Path, PathBuf};
 
-        /// Variables that steer Bash, or the programs that it starts.
-        const RESERVED: &str = "_ auto_resume histchars CDPATH CHILD_MAX COLUMNS COMPREPLY COPROC DIRSTACK \
-            EMACS ENV EPOCHREALTIME EPOCHSECONDS EUID EXECIGNORE FCEDIT FIGNORE FUNCNAME FUNCNEST GLOBIGNORE \
-            GLOBSORT GROUPS HISTCMD HISTCONTROL HISTFILE HISTFILESIZE HISTIGNORE HISTSIZE HISTTIMEFORMAT HOME \
-            HOSTFILE HOSTNAME HOSTTYPE IFS IGNOREEOF INPUTRC LANG LINENO LINES MACHTYPE MAIL MAILCHECK \
-            MAILPATH MAPFILE OLDPWD OPTARG OPTERR OPTIND OSTYPE PATH PIPESTATUS POSIXLY_CORRECT PPID \
-            PROMPT_COMMAND PROMPT_DIRTRIM PS0 PS1 PS2 PS3 PS4 PWD RANDOM REPLY SECONDS SHELL SHELLOPTS SHLVL \
-            SRANDOM TEXTDOMAIN TEXTDOMAINDIR TIMEFORMAT TMOUT TMPDIR UID";
-        const RESERVED_PREFIXES: [&str; 8] = ["BASH", "COMP_", "READLINE_", "LC_", "LD_", "DYLD_", "MCP_", "_mcp_"];
-        /// This version does not list a variable that is declared but not yet set.
-        pub const NEEDS_PROBES: (u32, u32) = (4, 3);
+        /// What the smallest pipe holds, less the frame.
+        const MAX_JOB: usize = 4096 - 6;
 
-        #[derive(Clone, Copy)]
-        pub enum Kind {
-            Text,
-            Int,
-            Flag,
-            Json,
+        /// It gets the arguments as one more word.
+        pub enum Command {
+            Function(String),
+            /// The script's router, for this tool.
+            Router(String),
+            Program {
+                path: PathBuf,
+                word: String,
+            },
         }
 
-        /// One spec of `mcp_args`: a variable that is safe to assign, and where its value is.
-        pub struct Target {
-            name: String,
-            /// The variable's attributes as `declare` spells them, or None if Bash did not list it.
-            flags: Option<String>,
-            shape: Shape,
-            pointer: Option<String>,
+        /// A call's arguments and variables, as short code that any of its jobs can run.
+        pub struct Inputs {
+            arguments: String,
+            variables: String,
         }
 
-        enum Shape {
-            Scalar(Kind),
-            Array,
-            Keys,
-        }
-
-        /// `declared` is what `declare -p` printed about the variables.
-        pub fn targets(specs: &[&str], declared: &str) -> Result<Vec<Target>, String> {
-            let attributes = bash::attributes(declared);
-            specs.iter().map(|spec| Target::parse(spec, &attributes)).collect()
-        }
-
-        /// The assignments, or else the first reason to make none.
-        pub fn assign(targets: &[Target], document: &Value) -> Result<String, String> {
-            targets.iter().map(|target| target.assign(document)).collect()
-        }
-
-        /// Tries out each variable that Bash did not list, and only then assigns.
-        pub fn after_probes(targets: &[Target], assignments: String) -> String {
-            let probe = |Target { name, .. }: &Target| {
-                let refusal = format!("_mcp_status=1 _mcp_error='mcp_args: {name} is an integer or a reference'");
-                format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
-            };
-            let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();
-            probes.strip_prefix("el").map(|probes| format!("{probes}else {assignments};fi")).unwrap_or(assignments)
-        }
-
-        impl Target {
-            fn parse(spec: &str, attributes: &[(&str, &str)]) -> Result<Target, String> {
-                let (target, pointer) =
-                    spec.split_once('=').map_or((spec, None), |(target, pointer)| (target, Some(pointer)));
-                let (name, kind) = target.split_once(':').map_or((target, None), |(name, kind)| (name, Some(kind)));
-                let flags = attributes.iter().find(|(known, _)| *known == name).map(|(_, flags)| *flags);
-                check_name(name).and(check_attributes(name, flags.unwrap_or_default()))?;
-                if let Some(pointer) = pointer.filter(|pointer| !is_pointer(pointer)) {
-                    return Err(format!("{pointer} is not a JSON pointer, such as /options/dry-run"));
-                }
-                let shape = match kind {
-                    None => Shape::Scalar(Kind::Text),
-                    Some("int") => Shape::Scalar(Kind::Int),
-                    Some("flag") => Shape::Scalar(Kind::Flag),
-                    Some("json") => Shape::Scalar(Kind::Json),
-                    Some("array") => Shape::Array,
-                    Some("keys") => Shape::Keys,
-                    Some(kind) => {
-                        return Err(format!("unknown kind {kind} in {spec}; use int, flag, array, keys or json"));
-                    }
+        impl Inputs {
+            /// `variables` comes from `variables::parameters`. What is long goes in files in `call_dir`.
+            pub fn new(json: &str, variables: String, call_dir: &Path) -> io::Result<Inputs> {
+                let word = (json.len() <= MAX_INLINE).then(|| quote(json)).filter(|word| word.len() <= 2 * MAX_INLINE);
+                let arguments = match word {
+                    Some(word) => word,
+                    None => format!("$(<{})", write_file(call_dir, "arguments", json.as_bytes())?),
                 };
-                Ok(Target {
-                    name: name.into(),
-                    flags: flags.map(String::from),
-                    shape,
-                    pointer: pointer.map(String::from),
-                })
+                Ok(Inputs { arguments, variables: shorten(variables, MAX_INLINE, call_dir, "variables")? })
             }
+        }
 
-            fn assign(&self, document: &Value) -> Result<String, String> {
-                let Target { name, flags, shape, pointer } = self;
-                let value = pointer.as_ref().map_or_else(|| document.get(name), |pointer| document.pointer(pointer));
-                let was_array = flags.as_ref().is_some_and(|flags| flags.contains('a'));
-                let assigned = match *shape {
-                    Shape::Scalar(kind) if was_array => {
-                        scalar(name, kind, value).map(|code| format!("{name}=() {code}"))
-                    }
-                    Shape::Scalar(kind) => scalar(name, kind, value),
-                    Shape::Array => list(name, Kind::Text, value),
-                    Shape::Keys => keys(name, value),
+        pub struct Job<'a> {
+            /// Comes back in the job's notices.
+            pub id: u64,
+            pub command: &'a Command,
+            pub inputs: &'a Inputs,
+            pub call_dir: &'a Path,
+            /// With None, the output is dropped.
+            pub stdout: Option<&'a Endpoint>,
+            /// With None, it goes with stdout.
+            pub stderr: Option<&'a Endpoint>,
+            /// The tool's name, and where the hook's output goes.
+            pub before_hook: Option<(&'a str, &'a Endpoint)>,
+            pub wants_progress: bool,
+        }
+
+        impl Job<'_> {
+            pub fn encode(&self, script: &Script) -> io::Result<String> {
+                let stdout = self.stdout.map_or(">/dev/null".into(), |pipe| pipe.redirection(1));
+                let stderr = self.stderr.map_or("2>&1".into(), |pipe| pipe.redirection(2));
+                let streams = format!("</dev/null {stdout} {stderr}");
+                let mut code = match script.defines("exec") {
+                    true => format!("_mcp_redirect {}", quote(streams)),
+                    false => format!("\\exec {streams}"),
                 };
-                assigned.map_err(|problem| format!("{} {problem}", pointer.as_ref().unwrap_or(name)))
+                code +=
+                    &format!("||builtin exit 129\n_mcp_job_id={} _mcp_call_dir={}", self.id, quote_path(self.call_dir));
+                code.extend([" MCP_CALL_TMPDIR=$_mcp_call_dir/tmp _mcp_arguments=", &self.inputs.arguments]);
+                if self.wants_progress {
+                    code += " _mcp_wants_progress=1";
+                }
+                let flags = &script.flags_for_tools;
+                if let Some((tool, output)) = self.before_hook {
+                    let (tool, output) = (quote(tool), quote_path(&output.path));
+                    code += &format!(" _mcp_tool={tool} _mcp_hook_output={output} _mcp_hook_flags={flags}");
+                }
+                // It runs after the hook, which then cannot change a parameter by accident.
+                code.extend(["\n_mcp_prepare(){ ", &self.inputs.variables]);
+                if !flags.is_empty() {
+                    code += &format!("\nbuiltin set -{flags}");
+                } else if self.inputs.variables.is_empty() {
+                    code += "((1))";
+                }
+                code.extend(["\n};builtin set -- ", &self.command_words()]);
+                Ok(frame(&shorten(code, MAX_JOB, self.call_dir, &format!("job{}", self.id))?))
             }
-        }
 
-        pub fn check_name(name: &str) -> Result<(), String> {
-            if !bash::is_identifier(name) {
-                return Err(format!("'{}' is not a variable name", words::clip(name, 80)));
-            }
-            let might_be_reserved = !name.starts_with(|c: char| c.is_ascii_lowercase() && c != 'a' && c != 'h');
-            match might_be_reserved
-                && (RESERVED.split(' ').any(|own| own == name)
-                    || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
-            {
-                true => Err(format!("{name} is reserved by Bash or the server; use another name")),
-                false => Ok(()),
-            }
-        }
-
-        fn check_attributes(name: &str, flags: &str) -> Result<(), String> {
-            let unsafe_kinds =
-                [('r', "read-only"), ('A', "an associative array"), ('i', "an integer"), ('n', "a reference")];
-            let found = unsafe_kinds.iter().find(|(flag, _)| flags.contains(*flag));
-            found.map_or(Ok(()), |(_, kind)| Err(format!("{name} is {kind}; use a plain variable")))
-        }
-
-        fn is_pointer(text: &str) -> bool {
-            (text.is_empty() || text.starts_with('/'))
-                && text.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']))
-        }
-
-        /// The Bash that assigns the value to a plain variable.
-        pub fn scalar(name: &str, kind: Kind, value: Option<&Value>) -> Result<String, String> {
-            Ok([name, "=", &word(kind, value)?, " "].concat())
-        }
-
-        fn word(kind: Kind, value: Option<&Value>) -> Result<String, String> {
-            let text = match (kind, value) {
-                (Kind::Json, Some(value)) => json::text(value).into(),
-                (_, None | Some(Value::Null)) | (Kind::Flag, Some(Value::Bool(false))) => "".into(),
-                (Kind::Int, Some(value)) => match Decimal::of(value).and_then(|number| number.to_i64()) {
-                    Some(number) => return Ok(number.to_string()),
-                    None => {
-                        return Err(format!("must be a whole number that fits in 64 bits, not {}", json::brief(value)));
+            fn command_words(&self) -> String {
+                match self.command {
+                    Command::Function(name) => quote(name),
+                    Command::Router(tool) => format!("{ROUTER} {}", quote(tool)),
+                    Command::Program { path, word } => {
+                        // A hook may leave an EXIT trap, which needs the shell to outlive the program.
+                        let exec = if self.before_hook.is_some() { "" } else { "builtin exec " };
+                        format!("{exec}{} {}", quote_path(path), quote(word))
                     }
-                },
-                (Kind::Flag, Some(value)) if !value.is_boolean() => {
-                    return Err(format!("must be true or false, not {}", json::brief(value)));
                 }
-                (_, Some(value)) => json::plain(value),
-            };
-            quoted(&text)
-        }
-
-        /// The Bash that assigns the value to an array.
-        pub fn list(name: &str, kind: Kind, value: Option<&Value>) -> Result<String, String> {
-            array(name, items(value).iter().map(|item| word(kind, Some(item))))
-        }
-
-        pub fn items(value: Option<&Value>) -> &[Value] {
-            value.filter(|value| !value.is_null()).map_or(&[], json::as_list)
-        }
-
-        fn keys(name: &str, value: Option<&Value>) -> Result<String, String> {
-            match value {
-                None | Some(Value::Null) => array(name, std::iter::empty()),
-                Some(Value::Object(members)) => array(name, members.keys().map(|key| quoted(key))),
-                Some(other) => Err(format!("must be an object, not {}", json::brief(other))),
-            }
-        }
-
-        fn array(name: &str, words: impl Iterator<Item = Result<String, String>>) -> Result<String, String> {
-            let (mut whole, mut repairs) = (format!("{name}=("), String::new());
-            for (index, word) in words.enumerate() {
-                let word = word?;
-                whole.extend([&word, " "]);
-                // Between parentheses, Bash 3.2 garbles the two bytes that it uses as marks of its own.
-                if word.contains(r"\001") || word.contains(r"\177") {
-                    repairs += &format!("{name}[{index}]={word} ");
-                }
-            }
-            Ok(whole + ") " + &repairs)
-        }
-
-        fn quoted(text: &str) -> Result<String, String> {
-            match text.contains('\0') {
-                true => Err("holds a NUL character, which a Bash variable cannot".into()),
-                false => Ok(bash::quote(text)),
             }
         }
     }
 
-    pub mod bash {
+    mod order {
+        //! What we tell the server's shell, and what it and its lanes report.
+
+        use super::syntax::{quote, quote_path};
+        use super::{Record, STAMP, Script, frame};
+        use crate::sys::Pid;
+        use std::path::{Path, PathBuf};
+
+        const SERVER: &str = r##"# shellcheck shell=bash disable=SC2034,SC2154
+# What the server's shell does while a helper runs: it follows orders, and ends as it is told.
+
+# _mcp_follow_orders OPERAND...
+# Sets _mcp_result once the helper has gone, or dies by a signal.
+_mcp_follow_orders() {
+    builtin local _mcp_pid='' _mcp_self='' _mcp_prefix='' _mcp_signal='' _mcp_exit_trap='' _mcp_path
+    builtin local _mcp_control="${_mcp_fds[2]}" _mcp_spare_helper="${_mcp_spare_helper-}"
+    _mcp_result=
+    builtin trap '_mcp_on_signal INT' INT
+    builtin trap '_mcp_on_signal TERM' TERM
+    builtin trap '_mcp_on_signal HUP' HUP
+    builtin trap '_mcp_on_signal PIPE' PIPE
+    for (( ; ; )); do
+        if _mcp_receive "$_mcp_lifeline"; then
+            builtin eval "$REPLY"
+        elif (($? <= 128)); then
+            builtin break
+        fi
+    done
+    _mcp_finish
+}
+
+# `read` resumes after a trap, so this tells the helper, which ends the calls and then us.
+_mcp_on_signal() {
+    _mcp_signal=${_mcp_signal:-$1}
+    [[ -z $_mcp_pid ]] || builtin kill -TERM "$_mcp_pid" 2>/dev/null || builtin true
+}
+
+# _mcp_describe OPERAND...
+# Opens the control pipe at _mcp_path, and writes the script's declarations, settings and state to it.
+_mcp_describe() {
+    builtin local _mcp_name
+    builtin local -a _mcp_record
+    _mcp_record=(${_mcp_declarations[@]+"${_mcp_declarations[@]}"} settings)
+    for _mcp_name in MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_LOG_FILE MCP_EXTRA_LOG_FILE \
+        MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL MCP_CALL_TMPDIR; do
+        _mcp_record+=("$_mcp_name=${!_mcp_name-}")
+    done
+    _mcp_redirect "$_mcp_control<>\"\$2\" $_mcp_control>>\"\$2\"" "$_mcp_path" || _mcp_path=
+    # If its FIFO has been removed or will not open, the helper would wait for ever.
+    [[ -p $_mcp_path ]] || { _mcp_drop_lifeline; builtin return 0; }
+    {
+        builtin printf '%s\0' "${_mcp_record[@]}" '' script "mode=$_mcp_mode" "path=$0" "helper=$_mcp_helper" \
+            "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 2))" "call_dir=${_mcp_call_dir-}" \
+            "notices=${_mcp_fds[4]}" "requests=${_mcp_fds[5]}" "answers=${_mcp_fds[6]}" "tickets=${_mcp_fds[7]}" \
+            "words=$#" "$@"
+        builtin printf read_only=
+        [[ -z ${_mcp_declarations+set} ]] || builtin declare -r
+        builtin printf '\0functions='
+        # Each line is a write, so list only what matters where Bash was built with compgen.
+        builtin compgen -A function tool_ 2>/dev/null || builtin declare -F
+        builtin declare -F mcp_before_tool_call mcp_route_tool_call exec || builtin true
+        builtin printf '\0exit_trap='
+        # A subshell is shown its parent's trap, which is the parent's to run.
+        [[ $_mcp_mode != serve || $BASH_SUBSHELL != 0 || $_mcp_self != "$$" ]] || builtin trap -p EXIT
+        builtin printf '\0\0'
+    } >&"$_mcp_control" || _mcp_drop_unwritten
+    [[ -z $_mcp_signal ]] || _mcp_on_signal "$_mcp_signal"
+}
+
+# Linux can execute a deleted file through a descriptor.
+_mcp_hold_helper() {
+    _mcp_redirect "${_mcp_fds[1]}<\"\$2\"" "$_mcp_helper" && _mcp_spare_helper=/dev/fd/${_mcp_fds[1]}
+    builtin return 0
+}
+
+# The helper, if it is still there, takes this as the order to end everything.
+_mcp_drop_lifeline() {
+    builtin local _mcp_job="$_mcp_pid"
+    _mcp_pid=
+    _mcp_redirect "$_mcp_lifeline<&- $_mcp_control>&-"
+    [[ -z $_mcp_job ]] || builtin wait "$_mcp_job" 2>/dev/null || builtin true
+}
+
+_mcp_finish() {
+    builtin local _mcp_code=''
+    _mcp_drop_lifeline
+    [[ ! -x $_mcp_spare_helper || $_mcp_helper -ef $_mcp_spare_helper ]] || _mcp_helper=$_mcp_spare_helper
+    if [[ -z $_mcp_result ]]; then
+        _mcp_result=1
+        "$_mcp_helper" sweep "$_mcp_stamp" "$_mcp_prefix" </dev/null >&2 || builtin true
+        _mcp_tell 'mcpserver_core: the helper ended unexpectedly'
+    fi
+    case $_mcp_signal in
+    HUP) _mcp_code=129 ;; INT) _mcp_code=130 ;; PIPE) _mcp_code=141 ;; TERM) _mcp_code=143 ;;
+    esac
+    [[ -z $_mcp_exit_trap ]] || _mcp_run_exit_trap "${_mcp_code:-$_mcp_result}"
+    _mcp_redirect "${_mcp_fds[1]}<&-"
+    builtin trap - INT TERM HUP PIPE
+    [[ -n $_mcp_signal ]] || builtin return 0
+    [[ -z $_mcp_self ]] || builtin kill -s "$_mcp_signal" "$_mcp_self"
+    # Process 1 cannot be killed, nor can a shell that started with the signal ignored.
+    builtin exit "${_mcp_code:-143}"
+}
+"##;
+        const EXIT_TRAP: &str = r##"# shellcheck shell=bash disable=SC2034,SC2154
+# Runs the script's own EXIT trap after our clean-up. _mcp_exit_trap is what `trap -p EXIT` printed.
+
+# The shell is ending for a reason that we do not trap.
+_mcp_on_exit() {
+    builtin local _mcp_code="$?"
+    [[ ${BASHPID-$$} == "$$" && -n ${_mcp_lifeline-} ]] || builtin return 0
+    _mcp_drop_lifeline
+    _mcp_run_exit_trap "$_mcp_code"
+}
+
+# _mcp_run_exit_trap STATUS
+_mcp_run_exit_trap() {
+    builtin local _mcp_job _mcp_jobs _mcp_code=0
+    builtin trap - EXIT
+    builtin eval "builtin set -- $1 $_mcp_exit_trap"
+    # A signal can find stderr closed, and the trap must run even so.
+    builtin true >&2 || _mcp_redirect '2>/dev/null'
+    _mcp_jobs=$(builtin jobs -p)
+    builtin set -m
+    (
+        builtin set +m
+        builtin trap - ERR
+        builtin declare -F jobs >/dev/null || builtin eval 'function jobs { _mcp_list_jobs "$@"; }'
+        _mcp_exit_trap=$4 _mcp_code=$1
+        builtin set --
+        _mcp_return "$_mcp_code"
+        builtin eval "$_mcp_exit_trap"
+    ) </dev/null >&2 &
+    _mcp_job=$!
+    builtin set +m
+    { "$_mcp_helper" expire "$_mcp_stamp" "$_mcp_job" </dev/null >&2 || _mcp_code=$?; } 2>/dev/null
+    if ((_mcp_code == 3)); then
+        builtin wait "$_mcp_job" 2>/dev/null || builtin true
+        _mcp_log WARN 'Chained caller EXIT trap did not finish within 2s; killed'
+        _mcp_tell "mcpserver_core: the script's EXIT trap was killed after 2 s: $4"
+    else
+        builtin wait "$_mcp_job" 2>/dev/null ||
+            _mcp_log WARN "Chained caller EXIT trap failed with status $?"
+    fi
+}
+
+# A subshell has no job table, so this adds the script's pids to `jobs -p`.
+_mcp_list_jobs() {
+    [[ $* != *p* || $* == *[s%]* || -z $_mcp_jobs ]] || builtin printf '%s\n' "$_mcp_jobs"
+    builtin jobs "$@"
+}
+
+_mcp_return() { builtin return "$1"; }
+
+builtin trap _mcp_on_exit EXIT
+"##;
+        const LANE: &str = r##"# shellcheck shell=bash disable=SC2034,SC2154
+# A lane keeps one worker forked ahead. A worker runs one job, and every job in the same way.
+
+# _mcp_start_lane NUMBER REDIRECTIONS
+# Without `set -m`, Bash 3.2 would start the lane with INT and QUIT ignored for good.
+_mcp_start_lane() {
+    builtin local _mcp_streams="$2 $_mcp_lifeline<&- $_mcp_control>&-" _mcp_stderr="${_mcp_stderr-}"
+    # Only where it is needed, since a detached process would hold it open.
+    if [[ -z ${_mcp_call_dir-} && (${MCP_LOG_STDERR-} == 1 || $_mcp_flags == *x*) ]]; then
+        _mcp_stderr=${_mcp_fds[3]}
+        _mcp_streams="$_mcp_stderr>&2 $_mcp_streams"
+    fi
+    [[ -z ${_mcp_is_guarding-} ]] || _mcp_streams+=' 39>&- 40>&-'
+    # Disowning one job has Bash set up a large table of statuses. Disowning all does not.
+    builtin local _mcp_disowned=-a
+    ! builtin jobs %% >/dev/null 2>&1 || _mcp_disowned=%%
+    builtin set -m
+    builtin eval "(_mcp_lane) $_mcp_streams 2>/dev/null &"
+    builtin set +m
+    builtin printf '%s\0' forked "lane=$1" "pid=$!" '' 1>&"$_mcp_control" 2>/dev/null || _mcp_drop_unwritten
+    builtin disown "$_mcp_disowned" 2>/dev/null || builtin true
+}
+
+# Jobs come on stdin, and reports go to stdout.
+_mcp_lane() {
+    builtin local _mcp_code _mcp_woken='' _mcp_options _mcp_restore_options REPLY
+    _mcp_set_up_lane
+    builtin trap - EXIT ERR
+    builtin set -m
+    for (( ; ; )); do
+        # Written out, so that no function of ours is between the worker and the author's traps.
+        (
+            # Through `eval` and a function, so that the pages of both are in before the job comes.
+            builtin eval _mcp_await_job
+            # Points the streams, sets variables, defines _mcp_prepare, and leaves the command in "$@".
+            builtin eval "$REPLY"
+            if [[ -n $_mcp_hook_output ]]; then
+                _mcp_enter_before_hook
+                mcp_before_tool_call "$_mcp_tool" "$_mcp_arguments" >>"$_mcp_hook_output" 2>&1
+                { _mcp_code=$?; builtin trap - ERR RETURN; _mcp_leave_before_hook; } 2>&-
+            fi
+            _mcp_prepare
+            # Not inside `eval`, where Bash 5.2 meets a tool's `set -e` with an internal error.
+            "$@" "$_mcp_arguments"
+            {
+                _mcp_code=$?
+                [[ $- != *x* ]] || _mcp_end_trace
+                # With no trap listed first, this may let the helper reply before we have exited.
+                { builtin trap -p EXIT DEBUG; builtin printf '%s\0' '' '' returned "status=$_mcp_code" ''; } \
+                    >&"$_mcp_notices" || _mcp_drop_unwritten
+            } 2>&-
+            builtin exit "$_mcp_code"
+        ) <&0 >&2 &
+        builtin printf '%s\0' ready "worker=$!" ''
+        builtin wait "$!"
+        _mcp_code=$?
+        [[ -z $_mcp_woken ]] || while [[ -n $_mcp_woken ]]; do
+            _mcp_woken=
+            builtin wait "$!"
+            _mcp_code=$?
+        done
+        builtin printf '%s\0' exited "status=$_mcp_code" '' || builtin exit 0
+        # A worker that was killed may have left half a job behind.
+        [[ $_mcp_code -le 128 && $_mcp_mode == serve ]] || builtin exit 0
+        # Disown before any loop, or Bash allocates its 512 KiB table of exit statuses.
+        builtin disown -a
+    done
+}
+
+_mcp_set_up_lane() {
+    _mcp_notices=${_mcp_fds[4]} _mcp_requests=${_mcp_fds[5]} _mcp_answers=${_mcp_fds[6]} _mcp_tickets=${_mcp_fds[7]}
+    _mcp_call_dir='' _mcp_wants_progress='' _mcp_hook_output='' _mcp_is_guarding=''
+    builtin unset _mcp_arguments TMOUT
+    builtin export MCP_CALL_TMPDIR=
+    builtin set +m
+    # A handler, where ignoring them would be inherited by tools.
+    builtin trap _mcp_woken=1 INT TERM HUP PIPE
+    # The author's trace must not go into results.
+    [[ $_mcp_flags != *x* || $_mcp_bash -lt 401 ]] || BASH_XTRACEFD=${BASH_XTRACEFD:-$_mcp_stderr}
+    if builtin declare -F mcp_before_tool_call >/dev/null; then
+        _mcp_options=$SHELLOPTS:${BASHOPTS-}
+        # `set` first, since even `set +o posix` changes options of `shopt`.
+        _mcp_restore_options=$'\n'$(builtin set +o && builtin shopt -p)
+        _mcp_restore_options=${_mcp_restore_options//$'\n'/$'\nbuiltin '}
+    fi
+    _mcp_forget_last_job
+    builtin disown -a
+}
+
+# Leaves in $! a process that has ended, since a tool's trap may kill it.
+_mcp_forget_last_job() {
+    builtin true &
+    builtin wait "$!"
+}
+
+_mcp_await_job() {
+    builtin set +m
+    if ((_mcp_bash < 404)); then
+        # Here $! can be the worker itself.
+        _mcp_forget_last_job
+        # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
+        ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
+    fi
+    builtin read -rd '' "$_mcp_exactly" 5 && builtin read -rd '' "$_mcp_exactly" "$REPLY" || builtin exit 129
+}
+
+_mcp_enter_before_hook() {
+    # The hook's own `set -e` must not turn its `return 1` into an exit.
+    builtin trap '[[ ${FUNCNAME[0]} != _mcp_lane ]] || builtin set +e' ERR
+    [[ -z $_mcp_hook_flags ]] || builtin set "-$_mcp_hook_flags"
+}
+
+_mcp_leave_before_hook() {
+    [[ $- != *x* ]] || _mcp_end_trace
+    builtin set +e
+    [[ -n ${BASHOPTS-} && $SHELLOPTS:$BASHOPTS == "$_mcp_options" ]] ||
+        { builtin eval "$_mcp_restore_options"; _mcp_drop_unwritten; }
+    builtin printf '%s\0' '' '' hook "status=$_mcp_code" '' >&"$_mcp_notices"
+    ((_mcp_code == 0)) || builtin exit "$_mcp_code"
+}
+
+_mcp_end_trace() {
+    builtin set +x
+    _mcp_drop_unwritten
+}
+"##;
+        const CALL: &str = r##"# shellcheck shell=bash disable=SC2034,SC2154
+# How the processes of a call reach the running helper. One that has outlived its call does not try.
+
+# _mcp_notify KIND NAME=VALUE...
+# A notice must be one write that no other can split (512 bytes on macOS). A longer one goes as a request.
+_mcp_notify() {
+    builtin local IFS=' '
+    builtin local _mcp_text="$*"
+    if [[ ! -d $_mcp_call_dir ]]; then
+        builtin return 0
+    elif [[ ${#_mcp_text} -lt 120 && $_mcp_text != *$'\n'* ]]; then
+        builtin printf '%s\0' '' '' "$@" "job=$_mcp_job_id" '' >&"$_mcp_notices" || builtin true
+    else
+        _mcp_text=
+        _mcp_ask notice "$@" "job=$_mcp_job_id" || builtin true
+    fi
+}
+
+# _mcp_ask_in_call FUNCTION ARGUMENT...
+# Each knock gets a ticket at once. Only "y" gives us the pipes; with any other, we go unanswered.
+# shellcheck disable=SC2015
+_mcp_ask_in_call() {
+    [[ -d $_mcp_call_dir ]] && builtin printf '\0\0knock\0\0' >&"$_mcp_notices" &&
+        builtin read -r -n 1 -u "$_mcp_tickets" && [[ $REPLY == y ]] &&
+        _mcp_print_request "$@" >&"$_mcp_requests" && _mcp_receive "$_mcp_answers" &&
+        builtin eval "$REPLY" && builtin printf '\0\0release\0\0' >&"$_mcp_notices" || builtin true
+}
+"##;
+
+        pub enum Order<'a> {
+            /// Comes before any file exists, so that the shell can have those with this prefix swept.
+            Greet {
+                prefix: &'a Path,
+            },
+            Describe {
+                helper: Pid,
+                shell: Pid,
+                control: &'a Path,
+            },
+            /// `listing` is what the shell said of its trap. Sending that back spares it a fork.
+            ChainExitTrap {
+                listing: &'a [u8],
+            },
+            /// To use if the helper's file goes: this copy or, with None, a descriptor.
+            KeepHelper {
+                copy: Option<&'a Path>,
+            },
+            StartLane {
+                number: u64,
+                pipes: LanePipes<'a>,
+                script: &'a Script,
+            },
+            /// What to return, or which signal to die by.
+            Dismiss {
+                status: u8,
+                signal: Option<&'a str>,
+            },
+            /// Only ends a `read`.
+            Nudge,
+        }
+
+        pub struct LanePipes<'a> {
+            pub jobs: &'a Endpoint,
+            pub reports: &'a Endpoint,
+            pub notices: &'a Endpoint,
+            pub requests: &'a Endpoint,
+            pub answers: &'a Endpoint,
+            pub tickets: &'a Endpoint,
+        }
+
+        impl Order<'_> {
+            pub fn encode(&self) -> String {
+                let code = match self {
+                    Order::Greet { prefix } => {
+                        return [STAMP, &compact(SERVER), &format!("_mcp_prefix={}", quote_path(prefix))]
+                            .map(frame)
+                            .concat();
+                    }
+                    Order::Describe { helper, shell, control } => {
+                        format!(
+                            "_mcp_pid={helper} _mcp_self={shell} _mcp_path={};_mcp_describe \"$@\"",
+                            quote_path(control)
+                        )
+                    }
+                    Order::ChainExitTrap { listing } => {
+                        // The trap's text can be longer than a frame.
+                        let append = |part| frame(&format!("_mcp_trap_text+={}", quote(part)));
+                        let chain = format!("_mcp_exit_trap=$_mcp_trap_text\n{}", compact(EXIT_TRAP));
+                        return frame("_mcp_trap_text=")
+                            + &listing.chunks(512).map(append).collect::<String>()
+                            + &frame(&chain);
+                    }
+                    Order::KeepHelper { copy: Some(path) } => format!("_mcp_spare_helper={}", quote_path(path)),
+                    Order::KeepHelper { copy: None } => "_mcp_hold_helper".into(),
+                    Order::StartLane { number, pipes, script } => {
+                        let functions = if *number == 1 { compact(LANE) + &compact(CALL) } else { String::new() };
+                        let fds = &script.lane_descriptors;
+                        let redirections = [
+                            pipes.jobs.redirection(0),
+                            pipes.reports.redirection(1),
+                            pipes.notices.redirection(fds.notices),
+                            pipes.requests.redirection(fds.requests),
+                            pipes.answers.redirection(fds.answers),
+                            pipes.tickets.redirection(fds.tickets),
+                        ];
+                        format!("{functions}_mcp_start_lane {number} {}", quote(redirections.join(" ")))
+                    }
+                    Order::Dismiss { status, signal } => {
+                        format!("_mcp_result={status} _mcp_signal=${{_mcp_signal:-{}}}", signal.unwrap_or_default())
+                    }
+                    Order::Nudge => String::new(),
+                };
+                frame(&code)
+            }
+        }
+
+        /// Without comments and indentation, which Bash would read at every start.
+        fn compact(source: &str) -> String {
+            let lines = source.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#'));
+            lines.flat_map(|line| [line, "\n"]).collect()
+        }
+
+        pub enum Report {
+            /// From the shell.
+            Forked { lane: u64, pid: Pid },
+            /// From a lane: this worker waits for a job.
+            Ready { worker: Pid },
+            /// From a lane: it has reaped its worker.
+            Exited { status: i32 },
+        }
+
+        impl Report {
+            pub fn decode(record: Record) -> Option<Report> {
+                match record.kind.as_str() {
+                    "forked" => Some(Report::Forked { lane: record.number("lane")?, pid: record.number("pid")? }),
+                    "ready" => Some(Report::Ready { worker: record.number("worker")? }),
+                    "exited" => Some(Report::Exited { status: record.number("status")? }),
+                    _ => None,
+                }
+            }
+        }
+
+        /// Where and how the shell opens its end of a pipe.
+        pub struct Endpoint {
+            pub path: PathBuf,
+            pub direction: Direction,
+            pub is_fifo: bool,
+        }
+
+        #[derive(Clone, Copy, PartialEq)]
+        pub enum Direction {
+            ToShell,
+            FromShell,
+            /// The shell opens it for reading too, so that writing can never give it SIGPIPE.
+            FromShellWithoutSigpipe,
+        }
+
+        impl Endpoint {
+            pub(super) fn redirection(&self, fd: i32) -> String {
+                let path = quote_path(&self.path);
+                let operator = match self.direction {
+                    Direction::ToShell => "<",
+                    Direction::FromShell => ">>",
+                    Direction::FromShellWithoutSigpipe => return format!("{fd}<>{path}"),
+                };
+                // Opening a FIFO both ways first keeps the real open from blocking if we have died.
+                let first = if self.is_fifo { format!("{fd}<>{path} ") } else { String::new() };
+                format!("{first}{fd}{operator}{path}")
+            }
+        }
+    }
+
+    mod record {
+        //! The one format in which the shell writes to us.
+        //!
+        //! Each field ends in NUL, the one byte that Bash's values never hold. A record is its kind,
+        //! then fields of `name=value`, then an empty field. After `words=N` come N fields of any text.
+
+        use crate::sys;
+        use crate::util::lines::Splitter;
+        use crate::util::text;
+        use std::borrow::Cow;
+        use std::ffi::OsStr;
+        use std::fs::File;
+        use std::os::unix::ffi::OsStrExt;
+        use std::path::PathBuf;
+        use std::str::FromStr;
+
+        #[derive(Default)]
+        pub struct Record {
+            pub(super) kind: String,
+            pub(super) fields: Vec<Vec<u8>>,
+            pub(super) words: Vec<Vec<u8>>,
+        }
+
+        impl Record {
+            /// Empty if there is no such field.
+            pub fn bytes(&self, name: &str) -> &[u8] {
+                let value =
+                    self.fields.iter().find_map(|field| field.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+                value.unwrap_or_default()
+            }
+
+            pub fn text(&self, name: &str) -> Cow<'_, str> {
+                text::decode(self.bytes(name))
+            }
+
+            /// None if the field is empty.
+            pub fn path(&self, name: &str) -> Option<PathBuf> {
+                Some(self.bytes(name)).filter(|path| !path.is_empty()).map(|path| OsStr::from_bytes(path).into())
+            }
+
+            pub(super) fn number<T: FromStr>(&self, name: &str) -> Option<T> {
+                self.text(name).parse().ok()
+            }
+
+            pub(super) fn word_texts(&self) -> Vec<String> {
+                self.words.iter().map(|word| text::decode(word).into()).collect()
+            }
+        }
+
+        /// The records of one stream. An unfinished one is kept until the rest arrives.
+        #[derive(Default)]
+        pub struct Records {
+            splitter: Splitter,
+            unfinished: Option<Record>,
+            words_due: usize,
+        }
+
+        impl Records {
+            pub fn of(bytes: Vec<u8>) -> Records {
+                let mut records = Records::default();
+                records.splitter.bytes = bytes;
+                records
+            }
+
+            /// Takes what the pipe holds. Returns false once it has no writer left.
+            pub fn fill(&mut self, pipe: &File) -> bool {
+                sys::read_some(pipe, &mut self.splitter.bytes, 1 << 16).ok() != Some(0)
+            }
+        }
+
+        impl Iterator for Records {
+            type Item = Record;
+
+            fn next(&mut self) -> Option<Record> {
+                loop {
+                    let range = self.splitter.next(0)?;
+                    let field = &self.splitter.bytes[range];
+                    match &mut self.unfinished {
+                        None if field.is_empty() => {}
+                        None => {
+                            self.unfinished = Some(Record { kind: text::decode(field).into(), ..Record::default() })
+                        }
+                        Some(record) if self.words_due > 0 => {
+                            self.words_due -= 1;
+                            record.words.push(field.into());
+                        }
+                        Some(_) if field.is_empty() => return self.unfinished.take(),
+                        Some(record) => match field.strip_prefix(b"words=") {
+                            Some(count) => self.words_due = text::decode(count).parse().unwrap_or(0),
+                            None => record.fields.push(field.into()),
+                        },
+                    }
+                }
+            }
+        }
+    }
+
+    mod request {
+        //! What a script's functions ask of us or tell us, and how we answer.
+
+        use super::syntax::{is_identifier, quote};
+        use super::variables::{self, Target};
+        use super::{MAX_INLINE, Record, Records, frame, shorten, write_file};
+        use crate::util::text;
+        use std::ffi::OsStr;
+        use std::os::unix::ffi::OsStrExt;
+        use std::path::{Path, PathBuf};
+
+        /// Sent without waiting for an answer.
+        pub enum Notice {
+            /// Wants a `Ticket`.
+            Knock,
+            /// Is done with the pipes that `Ticket::Granted` gave it.
+            Release,
+            BeforeHookReturned {
+                status: i32,
+            },
+            /// The command has returned. Comes after `Stray` if the worker has a trap yet to run.
+            Returned {
+                status: i32,
+            },
+            Progress {
+                job: u64,
+                report: ProgressReport,
+            },
+            Stderr {
+                line: String,
+            },
+            Stray,
+        }
+
+        /// The arguments of `mcp_progress`.
+        pub struct ProgressReport {
+            pub done: String,
+            pub total: String,
+            pub message: String,
+        }
+
+        impl Notice {
+            /// `call_dir` is where a long notice may have been stored.
+            pub fn decode(record: Record, call_dir: Option<&Path>) -> Option<Notice> {
+                let text = |name| record.text(name).into_owned();
+                Some(match record.kind.as_str() {
+                    "knock" => Notice::Knock,
+                    "release" => Notice::Release,
+                    "hook" => Notice::BeforeHookReturned { status: record.number("status")? },
+                    "returned" => Notice::Returned { status: record.number("status")? },
+                    "progress" => {
+                        let report =
+                            ProgressReport { done: text("done"), total: text("total"), message: text("message") };
+                        Notice::Progress { job: record.number("job")?, report }
+                    }
+                    "stderr" => Notice::Stderr { line: text("line") },
+                    "stored" => {
+                        let path = call_dir?.join(stored_name(record.number("key")?));
+                        let stored = std::fs::read(&path).ok()?;
+                        let _ = std::fs::remove_file(path);
+                        return Notice::decode(Records::of(stored).next()?, None);
+                    }
+                    _ => Notice::Stray,
+                })
+            }
+        }
+
+        fn stored_name(key: u64) -> String {
+            format!("notice.{key}")
+        }
+
+        /// One byte, so that each asker reads a whole one.
+        #[derive(Clone, Copy)]
+        pub enum Ticket {
+            Granted = b'y' as isize,
+            /// The asker is to start a helper of its own.
+            Refused = b'n' as isize,
+        }
+
+        pub enum Request {
+            Args {
+                document: String,
+                targets: Vec<Target>,
+                bash_version: u32,
+            },
+            Json {
+                fields: Vec<Field>,
+            },
+            /// With no `call_dir` there is no call, and the file is only checked.
+            Attach {
+                call_dir: Option<PathBuf>,
+                path: PathBuf,
+                mime: Option<String>,
+            },
+            Response {
+                id: String,
+                result: String,
+            },
+            ErrorResponse {
+                id: String,
+                code: String,
+                message: String,
+                data: Option<String>,
+            },
+            ReadJsonFile {
+                path: PathBuf,
+            },
+            /// A notice that is too long for one write.
+            Notice {
+                call_dir: Option<PathBuf>,
+                record: Record,
+            },
+        }
+
+        /// One member for `mcp_json`.
+        pub struct Field {
+            pub key: String,
+            pub is_json: bool,
+            pub is_array: bool,
+            /// One, unless it is an array.
+            pub values: Vec<String>,
+        }
+
+        impl Request {
+            /// A request that is wrong in itself gets its answer.
+            pub fn decode(mut record: Record) -> Result<Request, Answer> {
+                let (function, call_dir) = (record.kind.clone(), record.path("call_dir"));
+                // The first word is the function's name again.
+                record.words.drain(..record.words.len().min(1));
+                if function == "notice" && !record.words.is_empty() {
+                    let kind = text::decode(&record.words.remove(0)).into();
+                    return Ok(Request::Notice {
+                        call_dir,
+                        record: Record { kind, fields: record.words, words: Vec::new() },
+                    });
+                }
+                let path = || PathBuf::from(OsStr::from_bytes(&record.words[0]));
+                let optional = |rest: &[String]| rest.first().filter(|word| !word.is_empty()).cloned();
+                let failure = |message| Answer::failure(1, &function, message);
+                let take = std::mem::take::<String>;
+                Ok(match (function.as_str(), &mut record.word_texts()[..]) {
+                    ("mcp_args", [document, specs @ ..]) => Request::Args {
+                        document: take(document),
+                        targets: variables::targets(specs, &record.text("declared")).map_err(failure)?,
+                        bash_version: record.number("bash").unwrap_or_default(),
+                    },
+                    ("mcp_json", words) => {
+                        Request::Json { fields: fields(&record.text("ends"), words).map_err(failure)? }
+                    }
+                    ("mcp_attach", [_, rest @ ..]) if rest.len() < 2 => {
+                        Request::Attach { call_dir, path: path(), mime: optional(rest) }
+                    }
+                    ("create_response", [id, result, ..]) => Request::Response { id: take(id), result: take(result) },
+                    ("create_error_response", [id, code, message, rest @ ..]) => Request::ErrorResponse {
+                        id: take(id),
+                        code: take(code),
+                        message: take(message),
+                        data: optional(rest),
+                    },
+                    ("read_json_file", [_, ..]) => Request::ReadJsonFile { path: path() },
+                    _ => return Err(Answer::failure(2, &function, "wrong number of arguments".into())),
+                })
+            }
+        }
+
+        /// `words` holds the fields, then the items of each array that they name. `ends` says where.
+        fn fields(ends: &str, words: &[String]) -> Result<Vec<Field>, String> {
+            let mut start = 0;
+            let mut lists = ends.split(' ').map_while(|end| {
+                let end = end.parse().ok()?;
+                words.get(std::mem::replace(&mut start, end)..end)
+            });
+            let given = lists.next().unwrap_or_default();
+            let parse = |field: &String| {
+                let Some((key, value)) = field.split_once('=') else {
+                    return Err(format!(
+                        "{} is not key=text, key:=json, key@=array or key:@=array",
+                        text::clip(field, 80)
+                    ));
+                };
+                let (key, is_array) = key.strip_suffix('@').map_or((key, false), |key| (key, true));
+                let (key, is_json) = key.strip_suffix(':').map_or((key, false), |key| (key, true));
+                let values = match is_array {
+                    true => lists.next().filter(|_| is_identifier(value)).map(<[_]>::to_vec),
+                    false => Some(vec![value.into()]),
+                };
+                let values = values.ok_or_else(|| format!("{} is not the name of an array", text::clip(value, 80)))?;
+                Ok(Field { key: key.into(), is_json, is_array, values })
+            };
+            given.iter().map(parse).collect()
+        }
+
+        /// Code that has the asking function print, assign and return.
+        pub struct Answer(String);
+
+        impl Answer {
+            pub fn success() -> Answer {
+                Answer("_mcp_status=0 ".into())
+            }
+
+            pub fn printing(line: &str) -> Answer {
+                let mut answer = Answer::success();
+                variables::assign_text(&mut answer.0, "_mcp_stdout_line", line);
+                answer
+            }
+
+            /// `code` comes from `variables::assign`.
+            pub fn assigning(mut code: String) -> Answer {
+                code.insert_str(0, "_mcp_status=0\n");
+                Answer(code)
+            }
+
+            pub fn failure(status: u8, function: &str, message: String) -> Answer {
+                let line = format!("{function}: {message}").replace('\0', "\\0");
+                Answer(format!("_mcp_status={status} _mcp_stderr_line={}", quote(line)))
+            }
+
+            /// Status 1, with the cause in the log alone.
+            pub fn logged_failure(line: &str) -> Answer {
+                Answer(format!("_mcp_status=1 _mcp_log_line={}", quote(line)))
+            }
+
+            /// Leaves a notice in a file, and has the asker tell the running helper so.
+            pub fn storing(notice: &Record, call_dir: &Path) -> Answer {
+                let key = crate::sys::random();
+                let content = [notice.kind.as_bytes(), &notice.fields.join(&0), b"", b""].join(&0);
+                match write_file(call_dir, &stored_name(key), &content) {
+                    Ok(_) => Answer(format!("_mcp_status=0;_mcp_notify stored key={key}")),
+                    Err(_) => Answer::success(),
+                }
+            }
+
+            /// For the stdout of a helper that was started to answer.
+            pub fn into_code(self) -> String {
+                self.0
+            }
+
+            /// For a lane's pipe. A long answer with nowhere to go is left out, so the asker starts a helper.
+            pub fn encode(self, call_dir: Option<&Path>) -> String {
+                let code = match call_dir {
+                    Some(folder) => shorten(self.0, MAX_INLINE, folder, "answer").ok(),
+                    None => Some(self.0).filter(|code| code.len() <= MAX_INLINE),
+                };
+                frame(&code.unwrap_or_default())
+            }
+        }
+    }
+
+    mod script {
+        //! What the shell says of itself when it starts a helper: settings, functions, declarations.
+        //!
+        //! None of it can change while the helper runs, since the shell does nothing but wait.
+
+        use super::{Record, syntax};
+        use std::collections::HashSet;
+        use std::path::PathBuf;
+
+        pub const BEFORE_HOOK: &str = "mcp_before_tool_call";
+        pub const ROUTER: &str = "mcp_route_tool_call";
+
+        pub struct Script {
+            pub mode: Mode,
+            pub operands: Vec<String>,
+            /// Its `$0`.
+            pub path: String,
+            pub helper: PathBuf,
+            /// Its `MCP_*` variables, as fields.
+            pub settings: Record,
+            pub declarations: Vec<Declaration>,
+            /// What `trap -p EXIT` printed, if the trap is ours to run.
+            pub exit_trap: Option<Vec<u8>>,
+            /// The directory of the call that it runs in, if any.
+            pub outer_call_dir: Option<PathBuf>,
+            functions: HashSet<String>,
+            read_only: Vec<String>,
+            /// 302 for Bash 3.2.
+            pub(super) bash_version: u32,
+            /// How many variables of one name can hide each other: at most one for each running function, and a global.
+            pub(super) scopes: usize,
+            /// The letters of `set` that the shim turned off for itself, and the author's code gets back.
+            pub(super) flags_for_tools: String,
+            pub(super) lane_descriptors: LaneDescriptors,
+        }
+
+        /// Which public function started the helper.
+        #[derive(PartialEq)]
+        pub enum Mode {
+            Serve,
+            Cli,
+            ProcessRequest,
+            Validate,
+            /// A `handle_*` function, for this method.
+            Handle(String),
+        }
+
+        pub struct Declaration {
+            pub function: String,
+            /// The script and the line.
+            pub place: String,
+            pub words: Vec<String>,
+        }
+
+        pub(super) struct LaneDescriptors {
+            pub notices: i32,
+            pub requests: i32,
+            pub answers: i32,
+            pub tickets: i32,
+        }
+
+        impl Script {
+            /// None until `records` ends in the one that describes the script itself.
+            pub fn decode(records: &mut Vec<Record>) -> Option<Script> {
+                let script = records.pop_if(|record| record.kind == "script")?;
+                let settings = records.pop().unwrap_or_default();
+                let declaration = |record: &Record| Declaration {
+                    function: record.text("function").into(),
+                    place: record.text("place").into(),
+                    words: record.word_texts(),
+                };
+                let bash_version = script.number("bash").unwrap_or_default();
+                // Before Bash 4.1, a trace could go nowhere but into the result.
+                let is_for_tools = |flag: &char| *flag == 'a' || *flag == 'x' && bash_version >= 401;
+                let descriptor = |name| script.number(name).unwrap_or(-1);
+                let is_set = |listing: &&[u8]| !listing.is_empty() && *listing != b"trap -- - EXIT\n";
+                Some(Script {
+                    mode: match &*script.text("mode") {
+                        "serve" => Mode::Serve,
+                        "cli" => Mode::Cli,
+                        "request" => Mode::ProcessRequest,
+                        "validate" => Mode::Validate,
+                        method => Mode::Handle(method.into()),
+                    },
+                    operands: script.word_texts(),
+                    path: script.text("path").into(),
+                    helper: script.path("helper").unwrap_or_default(),
+                    declarations: records.iter().map(declaration).collect(),
+                    exit_trap: Some(script.bytes("exit_trap")).filter(is_set).map(Vec::from),
+                    outer_call_dir: script
+                        .path("call_dir")
+                        .or_else(|| Some(settings.path("MCP_CALL_TMPDIR")?.parent()?.into())),
+                    settings,
+                    functions: script
+                        .text("functions")
+                        .lines()
+                        .filter_map(|line| line.rsplit(' ').next())
+                        .map(Into::into)
+                        .collect(),
+                    read_only: syntax::attributes(&script.text("read_only"))
+                        .into_iter()
+                        .map(|(name, _)| name.into())
+                        .collect(),
+                    bash_version,
+                    scopes: script.number("scopes").unwrap_or(1),
+                    flags_for_tools: script.text("flags").chars().filter(is_for_tools).collect(),
+                    lane_descriptors: LaneDescriptors {
+                        notices: descriptor("notices"),
+                        requests: descriptor("requests"),
+                        answers: descriptor("answers"),
+                        tickets: descriptor("tickets"),
+                    },
+                })
+            }
+
+            pub fn name(&self) -> &str {
+                self.path.rsplit('/').next().unwrap_or_default()
+            }
+
+            /// Knows only of the functions that we might call.
+            pub fn defines(&self, function: &str) -> bool {
+                self.functions.contains(function)
+            }
+
+            pub fn functions(&self) -> impl Iterator<Item = &str> {
+                self.functions.iter().map(String::as_str)
+            }
+
+            pub fn is_read_only(&self, variable: &str) -> bool {
+                self.read_only.iter().any(|name| name == variable)
+            }
+        }
+    }
+
+    mod syntax {
         //! Bash's own syntax. No outside text reaches its parser except through `quote`.
 
         use std::os::unix::ffi::OsStrExt;
@@ -5215,12 +7072,6 @@ mod shell {
 
         pub fn quote_path(path: &Path) -> String {
             quote(path.as_os_str().as_bytes())
-        }
-
-        /// The major and minor numbers of `$BASH_VERSION`.
-        pub fn version(text: &str) -> (u32, u32) {
-            let mut numbers = text.split('.').map(|number| number.parse().unwrap_or(0));
-            (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
         }
 
         pub fn is_identifier(name: &str) -> bool {
@@ -5252,310 +7103,904 @@ mod shell {
         }
     }
 
-    pub mod forecast {
-        //! Sends the answer to `mcp_args` along with the job, for a tool that opens with it.
+    pub mod variables {
+        //! Turns JSON values into assignments to shell variables, and refuses unsafe targets.
         //!
-        //! Every worker of a lane starts in the same state. So if only fixed declarations come
-        //! before a tool's `mcp_args`, each call asks what the first did, about the same variables.
+        //! Each assignment ends in a space, so that several make one command.
 
-        use crate::shell::arguments::Target;
-        use crate::shell::{arguments, bash};
-        use crate::util::words;
-        use std::collections::HashMap;
+        use super::Script;
+        use super::syntax::{self, quote};
+        use crate::util::decimal::Decimal;
+        use crate::util::{json, text};
+        use serde_json::Value;
+        use std::borrow::Cow;
 
-        /// The body of the shim's `mcp_args`.
-        const USUAL: &str = r#"_mcp_ask mcp_args "$BASH_VERSION" "$@""#;
+        /// Variables that steer Bash, or the programs that it starts.
+        const RESERVED: &str = "_ auto_resume histchars CDPATH CHILD_MAX COLUMNS COMPREPLY COPROC DIRSTACK \
+            EMACS ENV EPOCHREALTIME EPOCHSECONDS EUID EXECIGNORE FCEDIT FIGNORE FUNCNAME FUNCNEST GLOBIGNORE \
+            GLOBSORT GROUPS HISTCMD HISTCONTROL HISTFILE HISTFILESIZE HISTIGNORE HISTSIZE HISTTIMEFORMAT HOME \
+            HOSTFILE HOSTNAME HOSTTYPE IFS IGNOREEOF INPUTRC LANG LINENO LINES MACHTYPE MAIL MAILCHECK \
+            MAILPATH MAPFILE OLDPWD OPTARG OPTERR OPTIND OSTYPE PATH PIPESTATUS POSIXLY_CORRECT PPID \
+            PROMPT_COMMAND PROMPT_DIRTRIM PS0 PS1 PS2 PS3 PS4 PWD RANDOM REPLY SECONDS SHELL SHELLOPTS SHLVL \
+            SRANDOM TEXTDOMAIN TEXTDOMAINDIR TIMEFORMAT TMOUT TMPDIR UID";
+        const RESERVED_PREFIXES: [&str; 8] = ["BASH", "COMP_", "READLINE_", "LC_", "LD_", "DYLD_", "MCP_", "_mcp_"];
+        /// This version does not list a variable that is declared but not yet set.
+        const NEEDS_PROBES: u32 = 403;
+        /// In a multibyte locale, Bash expands a word in time that grows with its length squared.
+        const MAX_WORD: usize = 2048;
 
-        /// A call of a tool's own function, before which nothing else runs.
-        pub struct Call {
-            pub function: String,
-            pub arguments: serde_json::Value,
+        #[derive(Clone, Copy)]
+        pub enum Kind {
+            Text,
+            Int,
+            Flag,
+            Json,
         }
 
-        /// What one lane has shown of its tools.
-        #[derive(Default)]
-        pub struct Forecasts {
-            /// By function. None for one whose question cannot be foreseen.
-            known: HashMap<String, Option<Vec<Target>>>,
-            trial: Option<Trial>,
+        /// One spec of `mcp_args`: a variable that is safe to assign, and where its value is.
+        pub struct Target {
+            name: String,
+            /// The variable's attributes as `declare` spells them, or None if Bash did not list it.
+            flags: Option<String>,
+            shape: Shape,
+            pointer: Option<String>,
         }
 
-        /// A function's first call.
-        struct Trial {
-            function: String,
-            /// The specs that its text opens with, once that has been seen.
-            specs: Option<String>,
+        enum Shape {
+            Scalar(Kind),
+            Array,
+            Keys,
         }
 
-        impl Forecasts {
-            /// At most `room` bytes of Bash to run before a job.
-            pub fn preface(&mut self, call: Option<&Call>, room: usize) -> String {
-                self.trial = None;
-                call.and_then(|call| self.code(call)).filter(|code| code.len() <= room).unwrap_or_default()
+        /// One parameter of a call.
+        pub struct Variable<'a> {
+            pub name: &'a str,
+            /// What an error calls it.
+            pub label: &'a str,
+            pub kind: Kind,
+            pub is_list: bool,
+            pub value: Option<&'a Value>,
+        }
+
+        /// Code that makes each one a plain global of the worker. Bash may drop locals before an EXIT trap.
+        pub fn parameters(variables: &[Variable], script: &Script) -> Result<String, String> {
+            if variables.is_empty() {
+                return Ok(String::new());
             }
-
-            fn code(&mut self, Call { function, arguments }: &Call) -> Option<String> {
-                let Some(targets) = self.known.get(function) else {
-                    self.known.insert(function.into(), None);
-                    self.trial = Some(Trial { function: function.into(), specs: None });
-                    return Some(format!("_mcp_show {}\n", bash::quote(function)));
-                };
-                // A value that cannot be assigned is left for the usual way to report.
-                let answer = arguments::assign(targets.as_ref()?, arguments).ok()?;
-                // It is good for one use, and then puts the usual function back.
-                Some(format!("mcp_args(){{ {answer};mcp_args(){{ {USUAL};}};}}\n"))
-            }
-
-            /// `shown` is what `declare -f` printed for `mcp_args`, and then for the tool.
-            pub fn hear_definitions(&mut self, shown: &str) {
-                if let Some(trial) = &mut self.trial
-                    && let Some((ours, tool)) = shown.split_once("\n}\n")
-                    && commands(ours).eq([USUAL])
-                {
-                    trial.specs = opening_specs(tool);
+            // Unsetting takes away one variable of each name, attributes and all, and may uncover another.
+            let names = variables.iter().map(|variable| variable.name).collect::<Vec<_>>().join(" ");
+            let references =
+                if script.bash_version >= 403 { format!("builtin unset -n {names};") } else { String::new() };
+            let mut code = format!("{references}builtin unset -v {names}||builtin exit\n").repeat(script.scopes);
+            for &Variable { name, label, kind, is_list, value } in variables {
+                let assign = if is_list { assign_list } else { assign_scalar };
+                assign(&mut code, name, kind, value).map_err(|problem| format!("{label} {problem}"))?;
+                // Before 4.4, nounset takes an empty array for an unset one.
+                if is_list && items(value).is_empty() && script.bash_version < 404 {
+                    code += "\nbuiltin set +u\n";
                 }
             }
-
-            pub fn hear_question(&mut self, question: &[Vec<u8>]) {
-                if let Some(Trial { function, specs: Some(expected) }) = self.trial.take()
-                    && let [asker, _, _, specs @ .., declared] = question
-                    && asker == b"mcp_args"
-                    && specs.join(&b' ') == expected.as_bytes()
-                {
-                    let specs: Vec<_> = specs.iter().flat_map(|spec| str::from_utf8(spec)).collect();
-                    self.known.insert(function, arguments::targets(&specs, &words::decode(declared)).ok());
-                }
-            }
+            Ok(code)
         }
 
-        /// The lines of a function's body. `declare -f` prints a command to a line, and no comments.
-        fn commands(definition: &str) -> impl Iterator<Item = &str> {
-            definition.lines().skip(2).map(|line| line.trim().trim_end_matches(';'))
+        /// `declared` is what `declare -p` printed about the variables.
+        pub(super) fn targets(specs: &[String], declared: &str) -> Result<Vec<Target>, String> {
+            let attributes = syntax::attributes(declared);
+            specs.iter().map(|spec| Target::parse(spec, &attributes)).collect()
         }
 
-        /// Without their quotes. None unless `mcp_args` surely runs first, and in the worker itself.
-        fn opening_specs(definition: &str) -> Option<String> {
-            let is_declaration = |line: &str| line.strip_prefix("local ").is_some_and(are_fixed);
-            let opening = commands(definition).find(|line| !is_declaration(line))?;
-            let command = opening.split(" || ").flat_map(|part| part.split(" && ")).next()?;
-            let specs = command.strip_prefix("mcp_args \"$1\" ").filter(|specs| are_fixed(specs))?;
-            // In the background, it would leave the answer for a later `mcp_args` to take.
-            let has_background = definition.split_whitespace().any(|word| word == "&");
-            // Those of the whole function are expanded before its body runs.
-            let has_redirections = definition.lines().any(|line| line.starts_with("} "));
-            (!has_background && !has_redirections).then(|| specs.replace(['\'', '"'], ""))
+        /// The assignments of `mcp_args`, or else the first reason to make none.
+        pub fn assign(targets: &[Target], document: &Value, bash_version: u32) -> Result<String, String> {
+            let mut code = String::new();
+            targets.iter().try_for_each(|target| target.assign(&mut code, document))?;
+            Ok(if bash_version == NEEDS_PROBES { after_probes(targets, code) } else { code })
         }
 
-        /// Whether these are whole words that hold no expansion and no operator.
-        fn are_fixed(words: &str) -> bool {
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || " _-:=/.".contains(c);
-            let mut quote = None;
-            let is_fixed = |c: char| {
-                quote = match (quote, c) {
-                    (None, '\'' | '"') => Some(c),
-                    (Some(open), _) if open == c => None,
-                    _ => return is_plain(c),
-                };
-                true
+        /// Tries out each variable that Bash did not list, and only then assigns.
+        fn after_probes(targets: &[Target], assignments: String) -> String {
+            let probe = |Target { name, .. }: &Target| {
+                let refusal = format!("_mcp_status=1 _mcp_stderr_line='mcp_args: {name} is an integer or a reference'");
+                format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
             };
-            words.replace("=()", "=").chars().all(is_fixed) && quote.is_none()
-        }
-    }
-
-    pub mod setup {
-        //! What the shell says of itself when it starts an engine: settings, functions, declarations.
-        //!
-        //! None of it can change while the engine runs, since the shell does nothing but wait.
-
-        use crate::shell::bash;
-        use crate::util::words;
-        use std::collections::{HashMap, HashSet};
-        use std::ffi::OsStr;
-        use std::os::unix::ffi::OsStrExt;
-        use std::path::PathBuf;
-        use std::time::Duration;
-
-        pub const BEFORE_HOOK: &str = "mcp_before_tool_call";
-        pub const ROUTER: &str = "mcp_route_tool_call";
-        /// The variables, the operands, the declarations, and three listings by builtins.
-        pub const LISTS: usize = 4;
-        /// Each lane takes several of the 1,024 descriptors that `select` can watch.
-        const MAX_PARALLEL: usize = 32;
-
-        #[derive(Default)]
-        pub struct Setup {
-            /// `serve`, `cli`, `request`, `validate`, or the method of a `handle_*` function.
-            pub mode: String,
-            pub operands: Vec<String>,
-            pub script: String,
-            pub bash_version: (u32, u32),
-            pub scopes: usize,
-            /// Whether `set -a` or `set -x` is on. The shim turns them on again only for the author's code.
-            pub exports_or_traces: bool,
-            /// Where a lane has its notices, questions, answers and ticket.
-            pub lane_descriptors: Vec<i32>,
-            /// What `trap -p EXIT` printed, if the author's handler is ours to run.
-            pub exit_trap: Vec<u8>,
-            pub functions: HashSet<String>,
-            pub declarations: Vec<Declaration>,
-            read_only: Vec<String>,
-            /// These two are None while they have their default names.
-            pub tools_file: Option<PathBuf>,
-            pub config_file: Option<PathBuf>,
-            pub tools_dir: Option<PathBuf>,
-            /// The directory of the call that started this engine, if one did.
-            pub outer_root: Option<PathBuf>,
-            pub log_files: Vec<PathBuf>,
-            pub logs_to_stderr: bool,
-            pub timeout: Option<Duration>,
-            pub max_output: Option<usize>,
-            pub max_parallel: usize,
-            pub logs_tool_stderr: bool,
-            /// The settings that are wrong.
-            pub mistakes: Vec<String>,
+            let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();
+            probes.strip_prefix("el").map(|probes| format!("{probes}else {assignments}\nfi")).unwrap_or(assignments)
         }
 
-        pub struct Declaration {
-            pub function: String,
-            /// The script and the line.
-            pub place: String,
-            pub words: Vec<String>,
-        }
-
-        impl Setup {
-            pub fn parse(lists: Vec<Vec<Vec<u8>>>) -> Setup {
-                let [variables, operands, declarations, listings] = lists.try_into().unwrap_or_default();
-                let pairs = variables
-                    .iter()
-                    .filter_map(|pair| Some(pair.split_at(pair.iter().position(|byte| *byte == b'=')?)));
-                let variables: HashMap<_, _> =
-                    pairs.map(|(name, value)| (name, &value[1..])).filter(|(_, value)| !value.is_empty()).collect();
-                let text =
-                    |name: &str| variables.get(name.as_bytes()).map(|value| words::decode(value)).unwrap_or_default();
-                let path = |name: &str, default: &str| {
-                    let path = variables.get(name.as_bytes()).filter(|path| **path != default.as_bytes());
-                    path.map(|path| PathBuf::from(OsStr::from_bytes(path)))
-                };
-                let texts = |list: Vec<Vec<u8>>| -> Vec<String> {
-                    list.iter().map(|field| words::decode(field).into()).collect()
-                };
-                let [read_only, functions, exit_trap] = listings.try_into().unwrap_or_default();
-                let mut mistakes = Vec::new();
-
-                Setup {
-                    mode: text("mode").into(),
-                    operands: texts(operands),
-                    script: text("script").into(),
-                    bash_version: bash::version(&text("bash")),
-                    exports_or_traces: text("flags").contains(['a', 'x']),
-                    scopes: text("scopes").parse().unwrap_or(1),
-                    lane_descriptors: text("descriptors").split(' ').filter_map(|fd| fd.parse().ok()).collect(),
-
-                    exit_trap,
-                    functions: words::decode(&functions)
-                        .lines()
-                        .filter_map(|line| line.rsplit(' ').next())
-                        .map(Into::into)
-                        .collect(),
-                    declarations: Declaration::all(&texts(declarations)),
-                    read_only: bash::attributes(&words::decode(&read_only))
-                        .into_iter()
-                        .map(|(name, _)| name.into())
-                        .collect(),
-                    tools_file: path("MCP_TOOLS_LIST_FILE", "tools.json"),
-                    config_file: path("MCP_CONFIG_FILE", "config.json"),
-                    tools_dir: path("MCP_TOOLS_DIR", ""),
-                    outer_root: path("_mcp_root", "").or_else(|| Some(path("MCP_CALL_TMPDIR", "")?.parent()?.into())),
-                    log_files: ["MCP_LOG_FILE", "MCP_EXTRA_LOG_FILE"]
-                        .iter()
-                        .filter_map(|name| path(name, "/dev/null"))
-                        .collect(),
-                    logs_to_stderr: text("MCP_LOG_STDERR") == "1",
-                    timeout: setting("MCP_TOOL_TIMEOUT", text, seconds, &mut mistakes),
-                    max_output: setting("MCP_MAX_OUTPUT_BYTES", text, |text| count(text, usize::MAX), &mut mistakes),
-                    max_parallel: setting("MCP_MAX_PARALLEL", text, |text| count(text, MAX_PARALLEL), &mut mistakes)
-                        .unwrap_or(1),
-                    logs_tool_stderr: setting("MCP_TOOL_STDERR", text, is_log, &mut mistakes).unwrap_or(false),
-                    mistakes,
+        impl Target {
+            fn parse(spec: &str, attributes: &[(&str, &str)]) -> Result<Target, String> {
+                let (target, pointer) =
+                    spec.split_once('=').map_or((spec, None), |(target, pointer)| (target, Some(pointer)));
+                let (name, kind) = target.split_once(':').map_or((target, None), |(name, kind)| (name, Some(kind)));
+                let flags = attributes.iter().find(|(known, _)| *known == name).map(|(_, flags)| *flags);
+                check_name(name).and(check_attributes(name, flags.unwrap_or_default()))?;
+                if let Some(pointer) = pointer.filter(|pointer| !is_pointer(pointer)) {
+                    return Err(format!("{pointer} is not a JSON pointer, such as /options/dry-run"));
                 }
+                let shape = match kind {
+                    None => Shape::Scalar(Kind::Text),
+                    Some("int") => Shape::Scalar(Kind::Int),
+                    Some("flag") => Shape::Scalar(Kind::Flag),
+                    Some("json") => Shape::Scalar(Kind::Json),
+                    Some("array") => Shape::Array,
+                    Some("keys") => Shape::Keys,
+                    Some(kind) => {
+                        return Err(format!("unknown kind {kind} in {spec}; use int, flag, array, keys or json"));
+                    }
+                };
+                Ok(Target {
+                    name: name.into(),
+                    flags: flags.map(String::from),
+                    shape,
+                    pointer: pointer.map(String::from),
+                })
             }
 
-            pub fn script_name(&self) -> &str {
-                self.script.rsplit('/').next().unwrap_or_default()
-            }
-
-            pub fn is_serving(&self) -> bool {
-                self.mode == "serve"
-            }
-
-            /// A public function prints its reply and nothing else.
-            pub fn reports_progress(&self) -> bool {
-                self.is_serving() || self.mode == "cli"
-            }
-
-            pub fn is_read_only(&self, variable: &str) -> bool {
-                self.read_only.iter().any(|name| name == variable)
+            fn assign(&self, code: &mut String, document: &Value) -> Result<(), String> {
+                let Target { name, flags, shape, pointer } = self;
+                let value = pointer.as_ref().map_or_else(|| document.get(name), |pointer| document.pointer(pointer));
+                let was_array = flags.as_ref().is_some_and(|flags| flags.contains('a'));
+                let assigned = match *shape {
+                    Shape::Scalar(kind) => {
+                        code.extend(was_array.then(|| format!("{name}=() ")));
+                        assign_scalar(code, name, kind, value)
+                    }
+                    Shape::Array => assign_list(code, name, Kind::Text, value),
+                    Shape::Keys => assign_keys(code, name, value),
+                };
+                assigned.map_err(|problem| format!("{} {problem}", pointer.as_ref().unwrap_or(name)))
             }
         }
 
-        impl Declaration {
-            /// Each is a function, a place, a count, and that many words.
-            fn all(mut fields: &[String]) -> Vec<Declaration> {
-                let mut all = Vec::new();
-                while let [function, place, count, rest @ ..] = fields
-                    && let Some((words, rest)) = count.parse().ok().and_then(|count| rest.split_at_checked(count))
-                {
-                    all.push(Declaration { function: function.clone(), place: place.clone(), words: words.into() });
-                    fields = rest;
+        pub fn check_name(name: &str) -> Result<(), String> {
+            if !syntax::is_identifier(name) {
+                return Err(format!("'{}' is not a variable name", text::clip(name, 80)));
+            }
+            let might_be_reserved = !name.starts_with(|c: char| c.is_ascii_lowercase() && c != 'a' && c != 'h');
+            match might_be_reserved
+                && (RESERVED.split(' ').any(|own| own == name)
+                    || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+            {
+                true => Err(format!("{name} is reserved by Bash or the server; use another name")),
+                false => Ok(()),
+            }
+        }
+
+        fn check_attributes(name: &str, flags: &str) -> Result<(), String> {
+            let unsafe_kinds =
+                [('r', "read-only"), ('A', "an associative array"), ('i', "an integer"), ('n', "a reference")];
+            let found = unsafe_kinds.iter().find(|(flag, _)| flags.contains(*flag));
+            found.map_or(Ok(()), |(_, kind)| Err(format!("{name} is {kind}; use a plain variable")))
+        }
+
+        fn is_pointer(text: &str) -> bool {
+            (text.is_empty() || text.starts_with('/'))
+                && text.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']))
+        }
+
+        fn assign_scalar(code: &mut String, name: &str, kind: Kind, value: Option<&Value>) -> Result<(), String> {
+            assign_text(code, name, &convert(kind, value)?);
+            Ok(())
+        }
+
+        /// The text may not hold NUL.
+        pub(super) fn assign_text(code: &mut String, name: &str, text: &str) {
+            if text.len() <= MAX_WORD {
+                return code.extend([name, "=", &quote(text), " "]);
+            }
+            *code += "\nbuiltin printf -v _mcp_text %s";
+            text.as_bytes().chunks(MAX_WORD).for_each(|part| code.extend([" ", &quote(part)]));
+            code.extend(["\n", name, "=$_mcp_text _mcp_text= "]);
+        }
+
+        fn convert(kind: Kind, value: Option<&Value>) -> Result<Cow<'_, str>, String> {
+            without_nul(match (kind, value) {
+                (Kind::Json, Some(value)) => json::text(value).into(),
+                (_, None | Some(Value::Null)) | (Kind::Flag, Some(Value::Bool(false))) => "".into(),
+                (Kind::Int, Some(value)) => match Decimal::of(value).and_then(|number| number.to_i64()) {
+                    Some(number) => number.to_string().into(),
+                    None => {
+                        return Err(format!("must be a whole number that fits in 64 bits, not {}", json::brief(value)));
+                    }
+                },
+                (Kind::Flag, Some(value)) if !value.is_boolean() => {
+                    return Err(format!("must be true or false, not {}", json::brief(value)));
                 }
-                all
-            }
-        }
-
-        fn setting<S: AsRef<str>, T>(
-            name: &str,
-            text: impl Fn(&str) -> S,
-            parse: impl Fn(&str) -> Result<T, String>,
-            mistakes: &mut Vec<String>,
-        ) -> Option<T> {
-            let text = Some(text(name)).filter(|text| !text.as_ref().is_empty())?;
-            parse(text.as_ref()).map_err(|rule| mistakes.push(format!("{name} {rule}"))).ok()
-        }
-
-        pub fn seconds(text: &str) -> Result<Duration, String> {
-            let limit = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-            limit
-                .filter(|limit| !limit.is_zero())
-                .ok_or_else(|| format!("must be a number of seconds above 0, not '{text}'"))
-        }
-
-        pub fn count(text: &str, most: usize) -> Result<usize, String> {
-            text.trim().parse().ok().filter(|count| (1..=most).contains(count)).ok_or_else(|| match most {
-                usize::MAX => format!("must be a whole number above 0, not '{text}'"),
-                _ => format!("must be a whole number from 1 to {most}, not '{text}'"),
+                (_, Some(value)) => json::plain(value),
             })
         }
 
-        fn is_log(text: &str) -> Result<bool, String> {
-            matches!(text, "merge" | "log")
-                .then_some(text == "log")
-                .ok_or_else(|| format!("must be merge or log, not '{text}'"))
+        fn without_nul(text: Cow<str>) -> Result<Cow<str>, String> {
+            if text.contains('\0') {
+                Err("holds a NUL character, which a Bash variable cannot".into())
+            } else {
+                Ok(text)
+            }
         }
+
+        fn assign_list(code: &mut String, name: &str, kind: Kind, value: Option<&Value>) -> Result<(), String> {
+            assign_array(code, name, items(value).iter().map(|item| convert(kind, Some(item))))
+        }
+
+        fn items(value: Option<&Value>) -> &[Value] {
+            value.filter(|value| !value.is_null()).map_or(&[], json::as_list)
+        }
+
+        fn assign_keys(code: &mut String, name: &str, value: Option<&Value>) -> Result<(), String> {
+            match value {
+                None | Some(Value::Null) => assign_array(code, name, std::iter::empty()),
+                Some(Value::Object(members)) => {
+                    assign_array(code, name, members.keys().map(|key| without_nul(key.into())))
+                }
+                Some(other) => Err(format!("must be an object, not {}", json::brief(other))),
+            }
+        }
+
+        fn assign_array<'a>(
+            code: &mut String,
+            name: &str,
+            items: impl Iterator<Item = Result<Cow<'a, str>, String>>,
+        ) -> Result<(), String> {
+            let (mut word_start, mut apart) = (code.len(), Vec::new());
+            code.extend([name, "=("]);
+            for (index, item) in items.enumerate() {
+                let item = item?;
+                // To Bash, all that is between the parentheses is one word.
+                if code.len() - word_start > MAX_WORD {
+                    word_start = code.len();
+                    code.extend([")\n", name, "+=("]);
+                }
+                // There, Bash 3.2 garbles the two bytes that it uses as marks of its own.
+                if item.len() > MAX_WORD || item.contains(['\x01', '\x7f']) {
+                    apart.push((index, item));
+                    *code += "'' ";
+                } else {
+                    code.extend([&quote(&*item), " "]);
+                }
+            }
+            *code += ") ";
+            apart.iter().for_each(|(index, item)| assign_text(code, &format!("{name}[{index}]"), item));
+            Ok(())
+        }
+    }
+
+    pub use job::{Command, Inputs, Job};
+    pub use order::{Direction, Endpoint, LanePipes, Order, Report};
+    pub use record::{Record, Records};
+    pub use request::{Answer, Field, Notice, ProgressReport, Request, Ticket};
+    pub use script::{BEFORE_HOOK, Declaration, Mode, ROUTER, Script};
+    pub use syntax::is_identifier;
+
+    use std::fs::File;
+    use std::io::{self, Write};
+    use std::os::unix::fs::OpenOptionsExt;
+    use std::path::Path;
+
+    /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
+    pub const STAMP: &str = concat!("0.1.0", "+2251376415");
+
+    /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
+    const MAX_INLINE: usize = 1024;
+
+    /// Five digits of length, then the code. Bash counts characters, so it must be ASCII.
+    fn frame(code: &str) -> String {
+        format!("{:05}{code}\n", code.len() + 1)
+    }
+
+    /// At most about `most` bytes of Bash that do what `code` does.
+    fn shorten(code: String, most: usize, folder: &Path, name: &str) -> io::Result<String> {
+        if code.len() <= most {
+            Ok(code)
+        } else {
+            Ok(format!("builtin . {}", write_file(folder, name, code.as_bytes())?))
+        }
+    }
+
+    /// Returns the file's path, quoted.
+    fn write_file(folder: &Path, name: &str, content: &[u8]) -> io::Result<String> {
+        let path = folder.join(name);
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?.write_all(content)?;
+        Ok(syntax::quote_path(&path))
     }
 }
 
 mod schema {
-    //! Compiles a JSON Schema, draft 2020-12 or draft-07, into a graph of rules.
-    //!
-    //! Nothing is fetched. A schema that compiles is enforced whole; one that
-    //! cannot be is refused, with its causes.
+    //! JSON Schema, draft 2020-12 and draft-07: a schema is a graph of rules.
 
-    pub mod defects {
+    mod background {
+        //! Moves a long validation to a thread, so that signals and cancellations still act.
+
+        use super::budget::{Budget, Exhausted};
+        use super::validate::{self, Rejection};
+        use super::{Schema, compile};
+        use crate::sys::{self, Poll};
+        use crate::util::text;
+        use serde_json::Value;
+        use std::fs::File;
+        use std::io;
+        use std::sync::atomic::{AtomicBool, Ordering};
+        use std::sync::{Arc, mpsc};
+
+        /// About 2 ms, which is as long as the loop validates by itself.
+        const STEPS_IN_LOOP: usize = 200_000;
+        const STACK_BYTES: usize = 8 << 20;
+
+        pub struct Checked {
+            pub value: Value,
+            pub verdict: Result<(), Rejection>,
+        }
+
+        /// Dropping it abandons the work.
+        pub enum Validation {
+            Done(Option<Checked>),
+            Running(Thread),
+        }
+
+        pub struct Thread {
+            result: mpsc::Receiver<Checked>,
+            /// Reaches its end when the thread does.
+            pipe: File,
+            is_abandoned: Arc<AtomicBool>,
+        }
+
+        impl Validation {
+            /// `schema` was compiled from `source`.
+            pub fn start(schema: &Schema, source: &Value, value: Value, subject: &'static str) -> Validation {
+                if let Ok(verdict) = validate::check_within(Budget::of(STEPS_IN_LOOP), schema, &value, subject) {
+                    return Validation::Done(Some(Checked { value, verdict }));
+                }
+                Thread::spawn(source.clone(), value, subject).map(Validation::Running).unwrap_or_else(|error| {
+                    let cause = format!("The check needs a thread, which could not start: {}.", text::reason(&error));
+                    Validation::Done(Some(Checked { value: Value::Null, verdict: Err(Rejection::Undecided(cause)) }))
+                })
+            }
+
+            pub fn watch(&self, poll: &mut Poll) {
+                if let Validation::Running(thread) = self {
+                    poll.read(&thread.pipe);
+                }
+            }
+
+            /// None until there is a verdict.
+            pub fn take(&mut self) -> Option<Checked> {
+                match self {
+                    Validation::Done(checked) => checked.take(),
+                    Validation::Running(thread) => thread.result.try_recv().ok(),
+                }
+            }
+        }
+
+        impl Thread {
+            fn spawn(source: Value, value: Value, subject: &'static str) -> io::Result<Thread> {
+                let ((sender, result), (pipe, writer)) = (mpsc::channel(), sys::pipe()?);
+                let is_abandoned = Arc::<AtomicBool>::default();
+                let budget = Budget::for_size(validate::size(&value)).until(is_abandoned.clone());
+                sys::spawn_without_signals(STACK_BYTES, move || {
+                    // A compiled schema caches as it goes, so threads cannot share one.
+                    let verdict = validate::check_within(budget, &compile(&source), &value, subject);
+                    let _ = sender.send(Checked { value, verdict: verdict.unwrap_or_else(Exhausted::rejection) });
+                    drop(writer);
+                })?;
+                Ok(Thread { result, pipe, is_abandoned })
+            }
+        }
+
+        impl Drop for Thread {
+            fn drop(&mut self) {
+                self.is_abandoned.store(true, Ordering::Relaxed);
+            }
+        }
+    }
+
+    mod budget {
+        //! Bounds the work of one validation.
+
+        use std::sync::Arc;
+        use std::sync::atomic::{AtomicBool, Ordering};
+
+        /// The work that a validation may still do, in steps of about 10 ns.
+        #[derive(Clone)]
+        pub struct Budget {
+            steps: usize,
+            is_abandoned: Option<Arc<AtomicBool>>,
+        }
+
+        pub struct Exhausted;
+
+        impl Budget {
+            pub fn of(steps: usize) -> Budget {
+                Budget { steps, is_abandoned: None }
+            }
+
+            pub fn for_size(bytes: usize) -> Budget {
+                Budget::of(3_000_000 + bytes.min(10_000_000) * 100)
+            }
+
+            /// It runs out as soon as another thread sets this flag.
+            pub fn until(self, is_abandoned: Arc<AtomicBool>) -> Budget {
+                Budget { is_abandoned: Some(is_abandoned), ..self }
+            }
+
+            pub fn left(&self) -> usize {
+                self.steps
+            }
+
+            pub fn spend(&mut self, steps: usize) -> Result<(), Exhausted> {
+                if self.is_abandoned.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+                    return Err(Exhausted);
+                }
+                self.steps = self.steps.checked_sub(steps).ok_or(Exhausted)?;
+                Ok(())
+            }
+
+            /// Spends for work already done. If that was too much, the next `spend` fails.
+            pub fn owe(&mut self, steps: usize) {
+                self.steps = self.steps.saturating_sub(steps);
+            }
+        }
+    }
+
+    mod compile {
+        //! Compiles a schema into its rules.
+        //!
+        //! Nothing is fetched. A schema that compiles is enforced whole; one that
+        //! cannot be is refused, with its causes.
+
+        use super::pattern::Pattern;
+        use super::{Choices, Members, Node, NodeId, Relation, Rule, Schema};
+        use crate::util::decimal::Decimal;
+        use crate::util::{json, text, uri};
+        use serde_json::{Map, Value};
+        use std::cmp::Ordering;
+        use std::collections::HashMap;
+        use std::rc::Rc;
+
+        #[rustfmt::skip]
+        static RELATIONS: [Relation; 4] = [
+            Relation { keyword: "minimum", broken_as: "below", holds: Ordering::is_ge },
+            Relation { keyword: "maximum", broken_as: "above", holds: Ordering::is_le },
+            Relation { keyword: "exclusiveMinimum", broken_as: "not above", holds: Ordering::is_gt },
+            Relation { keyword: "exclusiveMaximum", broken_as: "not below", holds: Ordering::is_lt },
+        ];
+
+        const TYPES: &str = "null boolean integer number string array object";
+        const SIZES: &str = "minLength maxLength minItems maxItems minProperties maxProperties";
+        const HOLD_SCHEMAS: &str = "allOf anyOf oneOf not if then else items prefixItems contains \
+            additionalItems unevaluatedItems additionalProperties unevaluatedProperties propertyNames";
+        const HOLD_NAMED_SCHEMAS: &str = "properties patternProperties dependentSchemas dependencies $defs definitions";
+        const OTHER_KEYWORDS: &str = "$schema $id $ref $anchor $dynamicRef $dynamicAnchor $comment \
+            $vocabulary type enum const minimum maximum exclusiveMinimum exclusiveMaximum multipleOf \
+            pattern uniqueItems minContains maxContains required dependentRequired format title \
+            description default examples deprecated readOnly writeOnly contentEncoding \
+            contentMediaType contentSchema";
+        const NOT_IN_DRAFT_07: &str = "prefixItems unevaluatedItems unevaluatedProperties $dynamicRef \
+            dependentRequired dependentSchemas minContains maxContains";
+
+        fn among(names: &str, name: &str) -> bool {
+            names.split(' ').any(|known| known == name)
+        }
+
+        pub fn compile(root: &Value) -> Schema {
+            let mut compiler = Compiler::default();
+            compiler.resources.push((uri::NAMELESS.to_owned(), root));
+            compiler.index(root, Scope::default());
+            compiler.node(root, String::new());
+            while let Some((id, value)) = compiler.pending.pop() {
+                compiler.current = id;
+                compiler.schema.nodes[id] = compiler.build(value);
+            }
+            compiler.refuse_loops();
+            compiler.schema
+        }
+
+        #[derive(Clone, Copy, Default)]
+        struct Scope {
+            resource: usize,
+            draft_07: bool,
+        }
+
+        #[derive(Default)]
+        struct Compiler<'a> {
+            schema: Schema,
+            resources: Vec<(String, &'a Value)>,
+            anchors: HashMap<(usize, String), &'a Value>,
+            scopes: HashMap<*const Value, Scope>,
+            ids: HashMap<*const Value, NodeId>,
+            /// Each node's JSON pointer, for messages.
+            places: Vec<String>,
+            /// A work list, so that a long chain of `$ref`s needs no deep stack.
+            pending: Vec<(NodeId, &'a Value)>,
+            current: NodeId,
+        }
+
+        impl<'a> Compiler<'a> {
+            /// Finds every `$id` and anchor, since a reference may point ahead.
+            fn index(&mut self, value: &'a Value, mut scope: Scope) {
+                if let Some(dialect) = value["$schema"].as_str() {
+                    match dialect.split_once("://").map(|(_, rest)| rest.trim_end_matches('#')) {
+                        Some("json-schema.org/draft/2020-12/schema") => scope.draft_07 = false,
+                        Some("json-schema.org/draft-07/schema") => scope.draft_07 = true,
+                        _ => self
+                            .schema
+                            .errors
+                            .push(format!("unknown dialect {dialect}; remove $schema, or name 2020-12 or draft-07")),
+                    }
+                }
+                let only_a_ref = scope.draft_07 && value.get("$ref").is_some();
+                let mut anchors = vec![value["$anchor"].as_str(), value["$dynamicAnchor"].as_str()];
+                if let Some(id) = value["$id"].as_str().filter(|_| !only_a_ref) {
+                    let (address, anchor) = id.split_once('#').unwrap_or((id, ""));
+                    anchors.push(Some(anchor).filter(|anchor| !anchor.is_empty()));
+                    if !address.is_empty() {
+                        let address = uri::resolve(&self.resources[scope.resource].0, address);
+                        scope.resource = self.resources.len();
+                        self.resources.push((address, value));
+                    }
+                }
+                for anchor in anchors.into_iter().flatten() {
+                    self.anchors.insert((scope.resource, anchor.to_owned()), value);
+                }
+                self.scopes.insert(value, scope);
+                for (keyword, held) in value.as_object().into_iter().flatten() {
+                    match held {
+                        Value::Object(named) if among(HOLD_NAMED_SCHEMAS, keyword) => {
+                            named.values().for_each(|inner| self.index(inner, scope));
+                        }
+                        Value::Array(list) if among(HOLD_SCHEMAS, keyword) => {
+                            list.iter().for_each(|inner| self.index(inner, scope));
+                        }
+                        Value::Object(_) if among(HOLD_SCHEMAS, keyword) => self.index(held, scope),
+                        _ => {}
+                    }
+                }
+            }
+
+            fn node(&mut self, value: &'a Value, place: String) -> NodeId {
+                *self.ids.entry(value).or_insert_with(|| {
+                    self.pending.push((self.places.len(), value));
+                    self.places.push(place);
+                    self.schema.nodes.push(Node::default());
+                    self.places.len() - 1
+                })
+            }
+
+            fn child(&mut self, value: &'a Value, path: &str) -> NodeId {
+                self.node(value, format!("{}/{path}", self.places[self.current]))
+            }
+
+            fn placed(&self, text: &str) -> String {
+                format!("at #{}, {text}", self.places[self.current])
+            }
+
+            fn refuse(&mut self, cause: &str) {
+                self.schema.errors.push(self.placed(cause));
+            }
+
+            fn overlook(&mut self, oversight: &str) {
+                self.schema.ignored.push(self.placed(oversight));
+            }
+
+            fn build(&mut self, value: &'a Value) -> Node {
+                let scope = self.scopes.get(&(value as *const _)).copied().unwrap_or_default();
+                let mut node = Node { resource: scope.resource, ..Node::default() };
+                match value {
+                    Value::Bool(true) | Value::Null => {}
+                    Value::Bool(false) => node.rules.push(Rule::Never),
+                    Value::Object(members) => {
+                        let keywords = self.keywords(members, scope);
+                        self.assertions(&keywords, &mut node.rules);
+                        self.array_rules(&keywords, &mut node.rules);
+                        self.object_rules(&keywords, &mut node.rules);
+                        self.applicators(&keywords, scope, &mut node.rules);
+                        node.unevaluated_members = self.one(&keywords, "unevaluatedProperties");
+                        node.unevaluated_items = self.one(&keywords, "unevaluatedItems");
+                    }
+                    _ => self.refuse("a schema must be an object, such as {\"type\":\"string\"}"),
+                }
+                node
+            }
+
+            /// The members that are keywords here.
+            fn keywords(&mut self, members: &'a Map<String, Value>, scope: Scope) -> Keywords<'a> {
+                let known = [SIZES, HOLD_SCHEMAS, HOLD_NAMED_SCHEMAS, OTHER_KEYWORDS];
+                let known = || known.iter().flat_map(|names| names.split(' '));
+                let only_a_ref = scope.draft_07 && members.contains_key("$ref");
+                let mut keywords = HashMap::new();
+                for (name, value) in members {
+                    if !known().any(|keyword| keyword == name) {
+                        let longer = ["minimum", "maximum"].into_iter().find(|keyword| keyword[..3] == *name);
+                        if let Some(meant) = longer.or_else(|| text::nearest(name, known())) {
+                            self.overlook(&format!("{name} is not a keyword; write {meant}"));
+                        }
+                    } else if scope.draft_07 && among(NOT_IN_DRAFT_07, name) {
+                        self.overlook(&format!("draft-07 ignores {name}; remove $schema"));
+                    } else if (!only_a_ref || name == "$ref") && (!value.is_null() || name == "const") {
+                        keywords.insert(name.as_str(), value);
+                    }
+                }
+                keywords
+            }
+
+            fn assertions(&mut self, keywords: &Keywords<'a>, rules: &mut Vec<Rule>) {
+                if let Some(&declared) = keywords.get("type") {
+                    match strings(json::as_list(declared)).filter(|names| !names.is_empty()) {
+                        Some(names) => {
+                            for name in names.iter().filter(|name| !among(TYPES, name)) {
+                                self.overlook(&format!("no value has type {name}; use one of {TYPES}"));
+                            }
+                            let wanted = names.join(" or ").into();
+                            rules.push(Rule::Type(names, wanted));
+                        }
+                        None => self.overlook("type is ignored; give a name or a list of names"),
+                    }
+                }
+                let constant = keywords.get("const").map(|value| std::slice::from_ref(*value));
+                for members in [self.list(keywords, "enum"), constant].into_iter().flatten() {
+                    rules.push(Rule::Enum(Choices {
+                        strings: members.iter().filter_map(Value::as_str).map(Into::into).collect(),
+                        numbers: members.iter().filter_map(Decimal::of).collect(),
+                        others: members
+                            .iter()
+                            .filter(|member| !member.is_string() && !member.is_number())
+                            .cloned()
+                            .collect(),
+                        listing: text::listing(members.iter().map(json::plain)).into(),
+                    }));
+                }
+                for relation in &RELATIONS {
+                    if let Some((limit, text)) = self.number(keywords, relation.keyword) {
+                        rules.push(Rule::Bound(relation, limit, text));
+                    }
+                }
+                match self.number(keywords, "multipleOf") {
+                    Some((step, text)) if step.can_divide() => rules.push(Rule::MultipleOf(step, text)),
+                    Some(_) => self.refuse("multipleOf must be above 0, with at most 37 digits"),
+                    None => {}
+                }
+                for keyword in SIZES.split(' ') {
+                    rules.extend(self.count(keywords, keyword).map(|limit| Rule::Size(keyword, limit)));
+                }
+                match keywords.get("pattern") {
+                    Some(Value::String(source)) => rules.extend(self.pattern(source).map(Rule::Pattern)),
+                    Some(_) => self.refuse("pattern must be a string"),
+                    None => {}
+                }
+            }
+
+            fn array_rules(&mut self, keywords: &Keywords<'a>, rules: &mut Vec<Rule>) {
+                // A list under `items` can only mean a tuple, whatever the dialect.
+                let (prefix, rest) = match keywords.get("items") {
+                    Some(Value::Array(_)) => ("items", "additionalItems"),
+                    _ => ("prefixItems", "items"),
+                };
+                let (prefix, rest) = (self.many(keywords, prefix), self.one(keywords, rest));
+                if prefix.is_some() || rest.is_some() {
+                    rules.push(Rule::Items(prefix.unwrap_or_default(), rest));
+                }
+                if let Some(wanted) = self.one(keywords, "contains") {
+                    let least = self.count(keywords, "minContains").unwrap_or(1);
+                    let most = self.count(keywords, "maxContains").unwrap_or(usize::MAX);
+                    rules.push(Rule::Contains(wanted, least, most));
+                }
+                match keywords.get("uniqueItems") {
+                    Some(Value::Bool(true)) => rules.push(Rule::Unique),
+                    Some(Value::Bool(false)) | None => {}
+                    Some(_) => self.refuse("uniqueItems must be true or false"),
+                }
+            }
+
+            fn object_rules(&mut self, keywords: &Keywords<'a>, rules: &mut Vec<Rule>) {
+                if keywords.get("required").is_some_and(|value| value.is_boolean()) {
+                    self.overlook("required is ignored; list the name under the object's required");
+                } else if let Some(names) = self.list(keywords, "required") {
+                    rules.extend(self.required(names, None));
+                }
+                for keyword in ["dependencies", "dependentRequired", "dependentSchemas"] {
+                    for (name, demand) in self.named(keywords, keyword) {
+                        rules.extend(match demand {
+                            Value::Array(names) => self.required(names, Some(name.clone())),
+                            _ => {
+                                let node = self.child(demand, &format!("{keyword}/{name}"));
+                                Some(Rule::Dependent(name.clone(), node))
+                            }
+                        });
+                    }
+                }
+                let (mut named, mut patterned, mut allowed) = (HashMap::new(), Vec::new(), Vec::new());
+                for (name, inner) in self.named(keywords, "properties") {
+                    named.insert(name.clone(), self.child(inner, &format!("properties/{name}")));
+                    allowed.extend((inner != false).then(|| name.clone()));
+                }
+                allowed.sort();
+                for (source, inner) in self.named(keywords, "patternProperties") {
+                    let node = self.child(inner, &format!("patternProperties/{source}"));
+                    patterned.extend(self.pattern(source).map(|pattern| (pattern, node)));
+                    allowed.extend((inner != false).then(|| format!("names that match {source}")));
+                }
+                let other = self.one(keywords, "additionalProperties");
+                if other.is_some() || !named.is_empty() || !patterned.is_empty() {
+                    let listing = text::listing(allowed.iter());
+                    rules.push(Rule::Members(Members { named, patterned, other, listing }));
+                }
+                rules.extend(self.one(keywords, "propertyNames").map(Rule::Names));
+            }
+
+            fn applicators(&mut self, keywords: &Keywords<'a>, scope: Scope, rules: &mut Vec<Rule>) {
+                for keyword in ["$ref", "$dynamicRef"] {
+                    let Some(reference) = keywords.get(keyword) else { continue };
+                    let reference = json::plain(reference);
+                    let Some((target, anchor)) = self.resolve(&reference, scope) else {
+                        self.refuse(&format!(
+                            "{keyword} {reference} does not resolve; define it in this schema, \
+                             as nothing is fetched"
+                        ));
+                        continue;
+                    };
+                    let node = self.node(target, reference.trim_start_matches('#').to_owned());
+                    if keyword == "$dynamicRef" && target["$dynamicAnchor"] == anchor {
+                        self.compile_dynamic_anchors(&anchor);
+                        rules.push(Rule::DynamicRef(anchor, node));
+                    } else {
+                        rules.push(Rule::Ref(node));
+                    }
+                }
+                rules.extend(self.many(keywords, "allOf").into_iter().flatten().map(Rule::Also));
+                rules.extend(self.many(keywords, "anyOf").map(Rule::AnyOf));
+                rules.extend(self.many(keywords, "oneOf").map(Rule::OneOf));
+                if let Some(node) = self.one(keywords, "not") {
+                    rules.push(Rule::Not(node, json::brief(keywords["not"])));
+                }
+                if let Some(node) = self.one(keywords, "if") {
+                    rules.push(Rule::If(node, self.one(keywords, "then"), self.one(keywords, "else")));
+                }
+            }
+
+            /// Returns the schema referred to, and the reference's fragment.
+            fn resolve(&mut self, reference: &str, scope: Scope) -> Option<(&'a Value, String)> {
+                let (address, fragment) = reference.split_once('#').unwrap_or((reference, ""));
+                let mut resource = scope.resource;
+                if !address.is_empty() {
+                    let address = uri::resolve(&self.resources[resource].0, address);
+                    resource = self.resources.iter().position(|(known, _)| *known == address)?;
+                }
+                let fragment = uri::decode(fragment);
+                let target = match self.anchors.get(&(resource, fragment.clone())) {
+                    Some(target) => target,
+                    None => self.resources[resource].1.pointer(&fragment)?,
+                };
+                // A pointer may lead under a keyword that we do not know.
+                if !self.scopes.contains_key(&(target as *const _)) {
+                    self.index(target, Scope { resource, ..scope });
+                }
+                Some((target, fragment))
+            }
+
+            fn compile_dynamic_anchors(&mut self, name: &str) {
+                for resource in 0..self.resources.len() {
+                    let key = (resource, name.to_owned());
+                    if let Some(&target) = self.anchors.get(&key)
+                        && target["$dynamicAnchor"] == name
+                    {
+                        let node = self.node(target, name.to_owned());
+                        self.schema.dynamic_anchors.insert(key, node);
+                    }
+                }
+            }
+
+            /// Refuses a schema that reaches itself without stepping into the value.
+            fn refuse_loops(&mut self) {
+                let edges = |node: &Node| node.rules.iter().flat_map(Rule::in_place).collect();
+                let mut unwalked: Vec<Vec<NodeId>> = self.schema.nodes.iter().map(edges).collect();
+                let mut on_path = vec![false; unwalked.len()];
+                for start in 0..unwalked.len() {
+                    let mut path = vec![start];
+                    while let Some(&node) = path.last() {
+                        on_path[node] = true;
+                        match unwalked[node].pop() {
+                            Some(next) if on_path[next] => {
+                                self.current = node;
+                                return self.refuse("$ref makes a loop that never ends; remove a link");
+                            }
+                            Some(next) => path.push(next),
+                            None => {
+                                on_path[node] = false;
+                                path.pop();
+                            }
+                        }
+                    }
+                }
+            }
+
+            fn one(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<NodeId> {
+                Some(self.child(keywords.get(keyword)?, keyword))
+            }
+
+            fn many(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<Vec<NodeId>> {
+                let list = self.list(keywords, keyword)?.iter().enumerate();
+                // Zod writes an optional value with an alternative that nothing matches, and that explains nothing.
+                let is_void = |inner: &Value| keyword == "anyOf" && *inner == serde_json::json!({"not": {}});
+                let list =
+                    list.clone().filter(|(_, inner)| !is_void(inner) || list.clone().all(|(_, other)| is_void(other)));
+                Some(list.map(|(at, inner)| self.child(inner, &format!("{keyword}/{at}"))).collect())
+            }
+
+            fn list(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<&'a [Value]> {
+                let list = keywords.get(keyword)?.as_array();
+                if list.is_none() {
+                    self.refuse(&format!("{keyword} must be an array"));
+                }
+                list.map(Vec::as_slice)
+            }
+
+            fn named(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Vec<Member<'a>> {
+                match keywords.get(keyword) {
+                    Some(Value::Object(members)) => return members.iter().collect(),
+                    Some(Value::Array(list)) if list.is_empty() => {}
+                    Some(_) => self.refuse(&format!("{keyword} must be an object")),
+                    None => {}
+                }
+                Vec::new()
+            }
+
+            fn number(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<(Decimal, String)> {
+                let value = keywords.get(keyword)?;
+                if !value.is_number() {
+                    self.overlook(&format!("{keyword} is ignored; make it a number"));
+                }
+                Some((Decimal::of(value)?, json::brief(value)))
+            }
+
+            fn count(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<usize> {
+                let count = self.number(keywords, keyword)?.0.to_count();
+                if count.is_none() {
+                    self.refuse(&format!("{keyword} must be a whole number, 0 or more"));
+                }
+                count
+            }
+
+            fn required(&mut self, names: &[Value], trigger: Option<String>) -> Option<Rule> {
+                let names = strings(names);
+                if names.is_none() {
+                    self.refuse("required names must be strings");
+                }
+                Some(Rule::Required(names?, trigger))
+            }
+
+            fn pattern(&mut self, source: &str) -> Option<Rc<Pattern>> {
+                let shown = text::clip(source, 200);
+                Pattern::compile(source)
+                    .map_err(|cause| self.refuse(&format!("pattern {shown} does not compile: {cause}")))
+                    .map(Rc::new)
+                    .ok()
+            }
+        }
+
+        type Keywords<'a> = HashMap<&'a str, &'a Value>;
+        type Member<'a> = (&'a String, &'a Value);
+
+        fn strings(values: &[Value]) -> Option<Vec<String>> {
+            values.iter().map(|value| value.as_str().map(Into::into)).collect()
+        }
+
+        impl Rule {
+            /// The nodes that this rule applies to the very value that it was given.
+            fn in_place(&self) -> Vec<NodeId> {
+                match self {
+                    Rule::Also(node) | Rule::Ref(node) => vec![*node],
+                    Rule::Not(node, _) | Rule::Dependent(_, node) => vec![*node],
+                    Rule::AnyOf(nodes) | Rule::OneOf(nodes) => nodes.clone(),
+                    Rule::If(test, yes, no) => [Some(*test), *yes, *no].into_iter().flatten().collect(),
+                    _ => Vec::new(),
+                }
+            }
+        }
+    }
+
+    mod defects {
         //! Ranks what is wrong with a value, and words it for a model that will try again.
         //!
         //! Only the most fundamental class of defect is reported, and only briefly.
 
-        use crate::util::{json, words};
+        use crate::util::{json, text};
         use serde_json::Value;
         use std::fmt;
         use std::rc::Rc;
@@ -5653,7 +8098,7 @@ mod schema {
                         format!("{at}={} (allowed: {allowed})", json::brief(value))
                     }
                     Value::String(raw) => {
-                        format!("{at}=\"{}\" (allowed: {allowed})", words::clip(raw, json::BRIEF))
+                        format!("{at}=\"{}\" (allowed: {allowed})", text::clip(raw, json::BRIEF))
                     }
                     _ => format!("{at}=\"{}\" (allowed: {allowed})", json::brief(value)),
                 });
@@ -5674,7 +8119,7 @@ mod schema {
                 let tags: Vec<_> = fitting.iter().filter_map(|branch| tag(branch)).collect();
                 if tags.len() == fitting.len() && tags.iter().all(|(path, _)| *path == tags[0].0) {
                     let allowed = distinct(tags.iter().map(|(_, allowed)| &**allowed), 200);
-                    let allowed = words::listing(allowed.iter()).into();
+                    let allowed = text::listing(allowed.iter()).into();
                     match tags[0].0.get(depth) {
                         None => return self.not_listed(at, &allowed, value),
                         Some(Step::Member(name)) if value.get(name).is_some() => {
@@ -5790,7 +8235,7 @@ mod schema {
                 path.extend(match self {
                     Place::Root(_) => None,
                     Place::Member(_, name) | Place::Name(_, name) => {
-                        Some(Step::Member(words::clip(name, json::BRIEF).into()))
+                        Some(Step::Member(text::clip(name, json::BRIEF).into()))
                     }
                     Place::Item(_, index) => Some(Step::Item(*index)),
                 });
@@ -5802,9 +8247,9 @@ mod schema {
             fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
                 match self {
                     Place::Root(subject) => out.write_str(subject),
-                    Place::Member(Place::Root(_), name) => out.write_str(&words::clip(name, json::BRIEF)),
+                    Place::Member(Place::Root(_), name) => out.write_str(&text::clip(name, json::BRIEF)),
                     Place::Member(parent, name) => {
-                        write!(out, "{parent}.{}", words::clip(name, json::BRIEF))
+                        write!(out, "{parent}.{}", text::clip(name, json::BRIEF))
                     }
                     Place::Item(parent, index) => write!(out, "{parent}[{index}]"),
                     Place::Name(parent, name) => {
@@ -5815,13 +8260,13 @@ mod schema {
         }
     }
 
-    pub mod pattern {
+    mod pattern {
         //! Matches a regular expression in time linear in the text.
         //!
         //! A pattern becomes an automaton whose sets of states are cached as they are met.
         //! Each lookaround is one more automaton, run over the whole text beforehand.
 
-        pub mod syntax {
+        mod syntax {
             //! Parses ECMA-262 regular expressions, with Unicode semantics and jq's habits.
 
             use crate::schema::pattern::unicode;
@@ -6125,7 +8570,7 @@ mod schema {
             }
         }
 
-        pub mod unicode {
+        mod unicode {
             //! The character classes that a pattern can name.
 
             use std::sync::LazyLock;
@@ -6316,6 +8761,7 @@ mod schema {
                 C65534D2";
         }
 
+        use crate::schema::budget::{Budget, Exhausted};
         use crate::schema::pattern::syntax::{Ast, CharSet, Condition};
         use std::cell::RefCell;
         use std::collections::HashMap;
@@ -6324,30 +8770,6 @@ mod schema {
         const MAX_INSTRUCTIONS: usize = 500_000;
         /// Words of memory in one automaton's cache, after which it starts afresh.
         const MAX_CACHED: usize = 1 << 20;
-
-        /// The work that a validation may still do, in steps of about 10 ns.
-        pub struct Budget(usize);
-        pub struct Exhausted;
-
-        impl Budget {
-            pub fn for_size(bytes: usize) -> Budget {
-                Budget(3_000_000 + bytes.min(10_000_000) * 100)
-            }
-
-            pub fn left(&self) -> usize {
-                self.0
-            }
-
-            pub fn spend(&mut self, steps: usize) -> Result<(), Exhausted> {
-                self.0 = self.0.checked_sub(steps).ok_or(Exhausted)?;
-                Ok(())
-            }
-
-            /// Spends for work already done. If that was too much, the next `spend` fails.
-            pub fn owe(&mut self, steps: usize) {
-                self.0 = self.0.saturating_sub(steps);
-            }
-        }
 
         pub struct Pattern {
             pub source: String,
@@ -6604,67 +9026,16 @@ mod schema {
         }
     }
 
-    pub mod uri {
-        //! The little of RFC 3986 that `$id`, `$ref` and `file:` addresses need.
-
-        /// The base of a schema with no `$id`.
-        pub const NAMELESS: &str = "schema:/";
-
-        /// Resolves a reference, which has no fragment, against an absolute base.
-        pub fn resolve(base: &str, reference: &str) -> String {
-            if reference.split('/').next().is_some_and(|first| first.contains(':')) {
-                return reference.to_owned();
-            }
-            let (scheme, rest) = base.split_once(':').unwrap_or(("", base));
-            if reference.starts_with("//") {
-                return format!("{scheme}:{reference}");
-            }
-            let host = rest.strip_prefix("//").map_or(0, |rest| 2 + rest.find('/').unwrap_or(rest.len()));
-            let (host, path) = rest.split_at(host);
-            let folder = path.rsplit_once('/').filter(|_| !reference.starts_with('/'));
-            let joined = format!("{}/{}", folder.map_or("", |(folder, _)| folder), reference.trim_start_matches('/'));
-            let mut segments = Vec::new();
-            for segment in joined.split('/').skip(1) {
-                match segment {
-                    "." => {}
-                    ".." => drop(segments.pop()),
-                    _ => segments.push(segment),
-                }
-            }
-            format!("{scheme}:{host}/{}", segments.join("/"))
-        }
-
-        pub fn decode(text: &str) -> String {
-            let mut pieces = text.split('%');
-            let mut bytes = Vec::from(pieces.next().unwrap_or_default());
-            for piece in pieces {
-                match piece.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
-                    Some(byte) => bytes.extend([byte].iter().chain(&piece.as_bytes()[2..])),
-                    None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
-                }
-            }
-            String::from_utf8_lossy(&bytes).into()
-        }
-
-        pub fn encode(path: &[u8]) -> String {
-            let encode = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-                true => char::from(byte).to_string(),
-                false => format!("%{byte:02X}"),
-            };
-            path.iter().map(encode).collect()
-        }
-    }
-
-    pub mod validate {
+    mod validate {
         //! Checks a value against a compiled schema, in bounded time and stack.
         //!
         //! A first pass only decides. Only if it says no does a second collect defects.
 
+        use crate::schema::budget::{Budget, Exhausted};
         use crate::schema::defects::{Class, Place, Report};
-        use crate::schema::pattern::{Budget, Exhausted};
         use crate::schema::{Members, NodeId, Rule, Schema};
         use crate::util::decimal::Decimal;
-        use crate::util::{json, words};
+        use crate::util::{json, text};
         use serde_json::{Map, Value};
         use std::collections::HashMap;
         use std::rc::Rc;
@@ -6683,26 +9054,36 @@ mod schema {
 
         /// `subject` is what a diagnostic calls the value as a whole.
         pub fn check(schema: &Schema, value: &Value, subject: &str) -> Result<(), Rejection> {
-            if let Some(cause) = schema.errors.first() {
-                return Err(Rejection::Undecided(format!("The schema cannot be enforced: {cause}.")));
-            }
-            let mut run = Run {
-                schema,
-                budget: Budget::for_size(size(value)),
-                verdicts: HashMap::new(),
-                resources: Vec::new(),
-                report: None,
-            };
-            let root = Place::Root(subject);
-            let undecided = |Exhausted| Rejection::Undecided("The check needs more work than its limit allows.".into());
-            if run.node(0, value, &root, None).map_err(undecided)? {
-                return Ok(());
-            }
-            run.budget = Budget::for_size(size(value));
-            Err(Rejection::Invalid(run.explain(0, value, &root).map_err(undecided)?.wording()))
+            check_within(Budget::for_size(size(value)), schema, value, subject).unwrap_or_else(Exhausted::rejection)
         }
 
-        fn size(value: &Value) -> usize {
+        /// Each of the two passes gets this budget.
+        pub(super) fn check_within(
+            budget: Budget,
+            schema: &Schema,
+            value: &Value,
+            subject: &str,
+        ) -> Result<Result<(), Rejection>, Exhausted> {
+            if let Some(cause) = schema.errors.first() {
+                return Ok(Err(Rejection::Undecided(format!("The schema cannot be enforced: {cause}."))));
+            }
+            let mut run =
+                Run { schema, budget: budget.clone(), verdicts: HashMap::new(), resources: Vec::new(), report: None };
+            let root = Place::Root(subject);
+            if run.node(0, value, &root, None)? {
+                return Ok(Ok(()));
+            }
+            run.budget = budget;
+            Ok(Err(Rejection::Invalid(run.explain(0, value, &root)?.wording())))
+        }
+
+        impl Exhausted {
+            pub(super) fn rejection(self) -> Result<(), Rejection> {
+                Err(Rejection::Undecided("The check needs more work than its limit allows.".into()))
+            }
+        }
+
+        pub(super) fn size(value: &Value) -> usize {
             16 + match value {
                 Value::String(text) => text.len(),
                 Value::Number(number) => number.as_str().len(),
@@ -6894,7 +9275,7 @@ mod schema {
                     (Rule::Pattern(pattern), Value::String(text)) => {
                         let holds = pattern.is_match(text, &mut self.budget)?;
                         self.require(holds, Class::Pattern, at, || {
-                            let source = words::clip(&pattern.source, 1000);
+                            let source = text::clip(&pattern.source, 1000);
                             format!("{} does not match pattern {source}", shown())
                         })
                     }
@@ -7074,13 +9455,16 @@ mod schema {
         }
     }
 
-    use crate::schema::pattern::Pattern;
     use crate::util::decimal::Decimal;
-    use crate::util::{json, words};
-    use serde_json::{Map, Value};
+    use pattern::Pattern;
+    use serde_json::Value;
     use std::cmp::Ordering;
     use std::collections::{HashMap, HashSet};
     use std::rc::Rc;
+
+    pub use background::{Checked, Validation};
+    pub use compile::compile;
+    pub use validate::{Rejection, check};
 
     pub type NodeId = usize;
 
@@ -7093,7 +9477,7 @@ mod schema {
         /// Why the schema cannot be enforced.
         pub errors: Vec<String>,
         /// What is ignored although its author probably meant it to count.
-        pub oversights: Vec<String>,
+        pub ignored: Vec<String>,
     }
 
     #[derive(Default)]
@@ -7151,450 +9535,10 @@ mod schema {
         pub broken_as: &'static str,
         pub holds: fn(Ordering) -> bool,
     }
-
-    #[rustfmt::skip]
-    static RELATIONS: [Relation; 4] = [
-        Relation { keyword: "minimum", broken_as: "below", holds: Ordering::is_ge },
-        Relation { keyword: "maximum", broken_as: "above", holds: Ordering::is_le },
-        Relation { keyword: "exclusiveMinimum", broken_as: "not above", holds: Ordering::is_gt },
-        Relation { keyword: "exclusiveMaximum", broken_as: "not below", holds: Ordering::is_lt },
-    ];
-
-    const TYPES: &str = "null boolean integer number string array object";
-    const SIZES: &str = "minLength maxLength minItems maxItems minProperties maxProperties";
-    const HOLD_SCHEMAS: &str = "allOf anyOf oneOf not if then else items prefixItems contains \
-        additionalItems unevaluatedItems additionalProperties unevaluatedProperties propertyNames";
-    const HOLD_NAMED_SCHEMAS: &str = "properties patternProperties dependentSchemas dependencies $defs definitions";
-    const OTHER_KEYWORDS: &str = "$schema $id $ref $anchor $dynamicRef $dynamicAnchor $comment \
-        $vocabulary type enum const minimum maximum exclusiveMinimum exclusiveMaximum multipleOf \
-        pattern uniqueItems minContains maxContains required dependentRequired format title \
-        description default examples deprecated readOnly writeOnly contentEncoding \
-        contentMediaType contentSchema";
-    const NOT_IN_DRAFT_07: &str = "prefixItems unevaluatedItems unevaluatedProperties $dynamicRef \
-        dependentRequired dependentSchemas minContains maxContains";
-
-    fn among(names: &str, name: &str) -> bool {
-        names.split(' ').any(|known| known == name)
-    }
-
-    pub fn compile(root: &Value) -> Schema {
-        let mut compiler = Compiler::default();
-        compiler.resources.push((uri::NAMELESS.to_owned(), root));
-        compiler.index(root, Scope::default());
-        compiler.node(root, String::new());
-        while let Some((id, value)) = compiler.pending.pop() {
-            compiler.current = id;
-            compiler.schema.nodes[id] = compiler.build(value);
-        }
-        compiler.refuse_loops();
-        compiler.schema
-    }
-
-    #[derive(Clone, Copy, Default)]
-    struct Scope {
-        resource: usize,
-        draft_07: bool,
-    }
-
-    #[derive(Default)]
-    struct Compiler<'a> {
-        schema: Schema,
-        resources: Vec<(String, &'a Value)>,
-        anchors: HashMap<(usize, String), &'a Value>,
-        scopes: HashMap<*const Value, Scope>,
-        ids: HashMap<*const Value, NodeId>,
-        /// Each node's JSON pointer, for messages.
-        places: Vec<String>,
-        /// A work list, so that a long chain of `$ref`s needs no deep stack.
-        pending: Vec<(NodeId, &'a Value)>,
-        current: NodeId,
-    }
-
-    impl<'a> Compiler<'a> {
-        /// Finds every `$id` and anchor, since a reference may point ahead.
-        fn index(&mut self, value: &'a Value, mut scope: Scope) {
-            if let Some(dialect) = value["$schema"].as_str() {
-                match dialect.split_once("://").map(|(_, rest)| rest.trim_end_matches('#')) {
-                    Some("json-schema.org/draft/2020-12/schema") => scope.draft_07 = false,
-                    Some("json-schema.org/draft-07/schema") => scope.draft_07 = true,
-                    _ => self
-                        .schema
-                        .errors
-                        .push(format!("unknown dialect {dialect}; remove $schema, or name 2020-12 or draft-07")),
-                }
-            }
-            let only_a_ref = scope.draft_07 && value.get("$ref").is_some();
-            let mut anchors = vec![value["$anchor"].as_str(), value["$dynamicAnchor"].as_str()];
-            if let Some(id) = value["$id"].as_str().filter(|_| !only_a_ref) {
-                let (address, anchor) = id.split_once('#').unwrap_or((id, ""));
-                anchors.push(Some(anchor).filter(|anchor| !anchor.is_empty()));
-                if !address.is_empty() {
-                    let address = uri::resolve(&self.resources[scope.resource].0, address);
-                    scope.resource = self.resources.len();
-                    self.resources.push((address, value));
-                }
-            }
-            for anchor in anchors.into_iter().flatten() {
-                self.anchors.insert((scope.resource, anchor.to_owned()), value);
-            }
-            self.scopes.insert(value, scope);
-            for (keyword, held) in value.as_object().into_iter().flatten() {
-                match held {
-                    Value::Object(named) if among(HOLD_NAMED_SCHEMAS, keyword) => {
-                        named.values().for_each(|inner| self.index(inner, scope));
-                    }
-                    Value::Array(list) if among(HOLD_SCHEMAS, keyword) => {
-                        list.iter().for_each(|inner| self.index(inner, scope));
-                    }
-                    Value::Object(_) if among(HOLD_SCHEMAS, keyword) => self.index(held, scope),
-                    _ => {}
-                }
-            }
-        }
-
-        fn node(&mut self, value: &'a Value, place: String) -> NodeId {
-            *self.ids.entry(value).or_insert_with(|| {
-                self.pending.push((self.places.len(), value));
-                self.places.push(place);
-                self.schema.nodes.push(Node::default());
-                self.places.len() - 1
-            })
-        }
-
-        fn child(&mut self, value: &'a Value, path: &str) -> NodeId {
-            self.node(value, format!("{}/{path}", self.places[self.current]))
-        }
-
-        fn placed(&self, text: &str) -> String {
-            format!("at #{}, {text}", self.places[self.current])
-        }
-
-        fn refuse(&mut self, cause: &str) {
-            self.schema.errors.push(self.placed(cause));
-        }
-
-        fn overlook(&mut self, oversight: &str) {
-            self.schema.oversights.push(self.placed(oversight));
-        }
-
-        fn build(&mut self, value: &'a Value) -> Node {
-            let scope = self.scopes.get(&(value as *const _)).copied().unwrap_or_default();
-            let mut node = Node { resource: scope.resource, ..Node::default() };
-            match value {
-                Value::Bool(true) | Value::Null => {}
-                Value::Bool(false) => node.rules.push(Rule::Never),
-                Value::Object(members) => {
-                    let keywords = self.keywords(members, scope);
-                    self.assertions(&keywords, &mut node.rules);
-                    self.array_rules(&keywords, &mut node.rules);
-                    self.object_rules(&keywords, &mut node.rules);
-                    self.applicators(&keywords, scope, &mut node.rules);
-                    node.unevaluated_members = self.one(&keywords, "unevaluatedProperties");
-                    node.unevaluated_items = self.one(&keywords, "unevaluatedItems");
-                }
-                _ => self.refuse("a schema must be an object, such as {\"type\":\"string\"}"),
-            }
-            node
-        }
-
-        /// The members that are keywords here.
-        fn keywords(&mut self, members: &'a Map<String, Value>, scope: Scope) -> Keywords<'a> {
-            let known = [SIZES, HOLD_SCHEMAS, HOLD_NAMED_SCHEMAS, OTHER_KEYWORDS];
-            let known = || known.iter().flat_map(|names| names.split(' '));
-            let only_a_ref = scope.draft_07 && members.contains_key("$ref");
-            let mut keywords = HashMap::new();
-            for (name, value) in members {
-                if !known().any(|keyword| keyword == name) {
-                    let longer = ["minimum", "maximum"].into_iter().find(|keyword| keyword[..3] == *name);
-                    if let Some(meant) = longer.or_else(|| words::nearest(name, known())) {
-                        self.overlook(&format!("{name} is not a keyword; write {meant}"));
-                    }
-                } else if scope.draft_07 && among(NOT_IN_DRAFT_07, name) {
-                    self.overlook(&format!("draft-07 ignores {name}; remove $schema"));
-                } else if (!only_a_ref || name == "$ref") && (!value.is_null() || name == "const") {
-                    keywords.insert(name.as_str(), value);
-                }
-            }
-            keywords
-        }
-
-        fn assertions(&mut self, keywords: &Keywords<'a>, rules: &mut Vec<Rule>) {
-            if let Some(&declared) = keywords.get("type") {
-                match strings(json::as_list(declared)).filter(|names| !names.is_empty()) {
-                    Some(names) => {
-                        for name in names.iter().filter(|name| !among(TYPES, name)) {
-                            self.overlook(&format!("no value has type {name}; use one of {TYPES}"));
-                        }
-                        let wanted = names.join(" or ").into();
-                        rules.push(Rule::Type(names, wanted));
-                    }
-                    None => self.overlook("type is ignored; give a name or a list of names"),
-                }
-            }
-            let constant = keywords.get("const").map(|value| std::slice::from_ref(*value));
-            for members in [self.list(keywords, "enum"), constant].into_iter().flatten() {
-                rules.push(Rule::Enum(Choices {
-                    strings: members.iter().filter_map(Value::as_str).map(Into::into).collect(),
-                    numbers: members.iter().filter_map(Decimal::of).collect(),
-                    others: members
-                        .iter()
-                        .filter(|member| !member.is_string() && !member.is_number())
-                        .cloned()
-                        .collect(),
-                    listing: words::listing(members.iter().map(json::plain)).into(),
-                }));
-            }
-            for relation in &RELATIONS {
-                if let Some((limit, text)) = self.number(keywords, relation.keyword) {
-                    rules.push(Rule::Bound(relation, limit, text));
-                }
-            }
-            match self.number(keywords, "multipleOf") {
-                Some((step, text)) if step.can_divide() => rules.push(Rule::MultipleOf(step, text)),
-                Some(_) => self.refuse("multipleOf must be above 0, with at most 37 digits"),
-                None => {}
-            }
-            for keyword in SIZES.split(' ') {
-                rules.extend(self.count(keywords, keyword).map(|limit| Rule::Size(keyword, limit)));
-            }
-            match keywords.get("pattern") {
-                Some(Value::String(source)) => rules.extend(self.pattern(source).map(Rule::Pattern)),
-                Some(_) => self.refuse("pattern must be a string"),
-                None => {}
-            }
-        }
-
-        fn array_rules(&mut self, keywords: &Keywords<'a>, rules: &mut Vec<Rule>) {
-            // A list under `items` can only mean a tuple, whatever the dialect.
-            let (prefix, rest) = match keywords.get("items") {
-                Some(Value::Array(_)) => ("items", "additionalItems"),
-                _ => ("prefixItems", "items"),
-            };
-            let (prefix, rest) = (self.many(keywords, prefix), self.one(keywords, rest));
-            if prefix.is_some() || rest.is_some() {
-                rules.push(Rule::Items(prefix.unwrap_or_default(), rest));
-            }
-            if let Some(wanted) = self.one(keywords, "contains") {
-                let least = self.count(keywords, "minContains").unwrap_or(1);
-                let most = self.count(keywords, "maxContains").unwrap_or(usize::MAX);
-                rules.push(Rule::Contains(wanted, least, most));
-            }
-            match keywords.get("uniqueItems") {
-                Some(Value::Bool(true)) => rules.push(Rule::Unique),
-                Some(Value::Bool(false)) | None => {}
-                Some(_) => self.refuse("uniqueItems must be true or false"),
-            }
-        }
-
-        fn object_rules(&mut self, keywords: &Keywords<'a>, rules: &mut Vec<Rule>) {
-            if keywords.get("required").is_some_and(|value| value.is_boolean()) {
-                self.overlook("required is ignored; list the name under the object's required");
-            } else if let Some(names) = self.list(keywords, "required") {
-                rules.extend(self.required(names, None));
-            }
-            for keyword in ["dependencies", "dependentRequired", "dependentSchemas"] {
-                for (name, demand) in self.named(keywords, keyword) {
-                    rules.extend(match demand {
-                        Value::Array(names) => self.required(names, Some(name.clone())),
-                        _ => {
-                            let node = self.child(demand, &format!("{keyword}/{name}"));
-                            Some(Rule::Dependent(name.clone(), node))
-                        }
-                    });
-                }
-            }
-            let (mut named, mut patterned, mut allowed) = (HashMap::new(), Vec::new(), Vec::new());
-            for (name, inner) in self.named(keywords, "properties") {
-                named.insert(name.clone(), self.child(inner, &format!("properties/{name}")));
-                allowed.extend((inner != false).then(|| name.clone()));
-            }
-            allowed.sort();
-            for (source, inner) in self.named(keywords, "patternProperties") {
-                let node = self.child(inner, &format!("patternProperties/{source}"));
-                patterned.extend(self.pattern(source).map(|pattern| (pattern, node)));
-                allowed.extend((inner != false).then(|| format!("names that match {source}")));
-            }
-            let other = self.one(keywords, "additionalProperties");
-            if other.is_some() || !named.is_empty() || !patterned.is_empty() {
-                let listing = words::listing(allowed.iter());
-                rules.push(Rule::Members(Members { named, patterned, other, listing }));
-            }
-            rules.extend(self.one(keywords, "propertyNames").map(Rule::Names));
-        }
-
-        fn applicators(&mut self, keywords: &Keywords<'a>, scope: Scope, rules: &mut Vec<Rule>) {
-            for keyword in ["$ref", "$dynamicRef"] {
-                let Some(reference) = keywords.get(keyword) else { continue };
-                let reference = json::plain(reference);
-                let Some((target, anchor)) = self.resolve(&reference, scope) else {
-                    self.refuse(&format!(
-                        "{keyword} {reference} does not resolve; define it in this schema, \
-                         as nothing is fetched"
-                    ));
-                    continue;
-                };
-                let node = self.node(target, reference.trim_start_matches('#').to_owned());
-                if keyword == "$dynamicRef" && target["$dynamicAnchor"] == anchor {
-                    self.compile_dynamic_anchors(&anchor);
-                    rules.push(Rule::DynamicRef(anchor, node));
-                } else {
-                    rules.push(Rule::Ref(node));
-                }
-            }
-            rules.extend(self.many(keywords, "allOf").into_iter().flatten().map(Rule::Also));
-            rules.extend(self.many(keywords, "anyOf").map(Rule::AnyOf));
-            rules.extend(self.many(keywords, "oneOf").map(Rule::OneOf));
-            if let Some(node) = self.one(keywords, "not") {
-                rules.push(Rule::Not(node, json::brief(keywords["not"])));
-            }
-            if let Some(node) = self.one(keywords, "if") {
-                rules.push(Rule::If(node, self.one(keywords, "then"), self.one(keywords, "else")));
-            }
-        }
-
-        /// Returns the schema referred to, and the reference's fragment.
-        fn resolve(&mut self, reference: &str, scope: Scope) -> Option<(&'a Value, String)> {
-            let (address, fragment) = reference.split_once('#').unwrap_or((reference, ""));
-            let mut resource = scope.resource;
-            if !address.is_empty() {
-                let address = uri::resolve(&self.resources[resource].0, address);
-                resource = self.resources.iter().position(|(known, _)| *known == address)?;
-            }
-            let fragment = uri::decode(fragment);
-            let target = match self.anchors.get(&(resource, fragment.clone())) {
-                Some(target) => target,
-                None => self.resources[resource].1.pointer(&fragment)?,
-            };
-            // A pointer may lead under a keyword that we do not know.
-            if !self.scopes.contains_key(&(target as *const _)) {
-                self.index(target, Scope { resource, ..scope });
-            }
-            Some((target, fragment))
-        }
-
-        fn compile_dynamic_anchors(&mut self, name: &str) {
-            for resource in 0..self.resources.len() {
-                let key = (resource, name.to_owned());
-                if let Some(&target) = self.anchors.get(&key)
-                    && target["$dynamicAnchor"] == name
-                {
-                    let node = self.node(target, name.to_owned());
-                    self.schema.dynamic_anchors.insert(key, node);
-                }
-            }
-        }
-
-        /// Refuses a schema that reaches itself without stepping into the value.
-        fn refuse_loops(&mut self) {
-            let edges = |node: &Node| node.rules.iter().flat_map(Rule::in_place).collect();
-            let mut unwalked: Vec<Vec<NodeId>> = self.schema.nodes.iter().map(edges).collect();
-            let mut on_path = vec![false; unwalked.len()];
-            for start in 0..unwalked.len() {
-                let mut path = vec![start];
-                while let Some(&node) = path.last() {
-                    on_path[node] = true;
-                    match unwalked[node].pop() {
-                        Some(next) if on_path[next] => {
-                            self.current = node;
-                            return self.refuse("$ref makes a loop that never ends; remove a link");
-                        }
-                        Some(next) => path.push(next),
-                        None => {
-                            on_path[node] = false;
-                            path.pop();
-                        }
-                    }
-                }
-            }
-        }
-
-        fn one(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<NodeId> {
-            Some(self.child(keywords.get(keyword)?, keyword))
-        }
-
-        fn many(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<Vec<NodeId>> {
-            let list = self.list(keywords, keyword)?.iter().enumerate();
-            // Zod writes an optional value with an alternative that nothing matches, and that explains nothing.
-            let is_void = |inner: &Value| keyword == "anyOf" && *inner == serde_json::json!({"not": {}});
-            let list =
-                list.clone().filter(|(_, inner)| !is_void(inner) || list.clone().all(|(_, other)| is_void(other)));
-            Some(list.map(|(at, inner)| self.child(inner, &format!("{keyword}/{at}"))).collect())
-        }
-
-        fn list(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<&'a [Value]> {
-            let list = keywords.get(keyword)?.as_array();
-            if list.is_none() {
-                self.refuse(&format!("{keyword} must be an array"));
-            }
-            list.map(Vec::as_slice)
-        }
-
-        fn named(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Vec<Member<'a>> {
-            match keywords.get(keyword) {
-                Some(Value::Object(members)) => return members.iter().collect(),
-                Some(Value::Array(list)) if list.is_empty() => {}
-                Some(_) => self.refuse(&format!("{keyword} must be an object")),
-                None => {}
-            }
-            Vec::new()
-        }
-
-        fn number(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<(Decimal, String)> {
-            let value = keywords.get(keyword)?;
-            if !value.is_number() {
-                self.overlook(&format!("{keyword} is ignored; make it a number"));
-            }
-            Some((Decimal::of(value)?, json::brief(value)))
-        }
-
-        fn count(&mut self, keywords: &Keywords<'a>, keyword: &str) -> Option<usize> {
-            let count = self.number(keywords, keyword)?.0.to_count();
-            if count.is_none() {
-                self.refuse(&format!("{keyword} must be a whole number, 0 or more"));
-            }
-            count
-        }
-
-        fn required(&mut self, names: &[Value], trigger: Option<String>) -> Option<Rule> {
-            let names = strings(names);
-            if names.is_none() {
-                self.refuse("required names must be strings");
-            }
-            Some(Rule::Required(names?, trigger))
-        }
-
-        fn pattern(&mut self, source: &str) -> Option<Rc<Pattern>> {
-            let shown = words::clip(source, 200);
-            Pattern::compile(source)
-                .map_err(|cause| self.refuse(&format!("pattern {shown} does not compile: {cause}")))
-                .map(Rc::new)
-                .ok()
-        }
-    }
-
-    type Keywords<'a> = HashMap<&'a str, &'a Value>;
-    type Member<'a> = (&'a String, &'a Value);
-
-    fn strings(values: &[Value]) -> Option<Vec<String>> {
-        values.iter().map(|value| value.as_str().map(Into::into)).collect()
-    }
-
-    impl Rule {
-        /// The nodes that this rule applies to the very value that it was given.
-        fn in_place(&self) -> Vec<NodeId> {
-            match self {
-                Rule::Also(node) | Rule::Ref(node) => vec![*node],
-                Rule::Not(node, _) | Rule::Dependent(_, node) => vec![*node],
-                Rule::AnyOf(nodes) | Rule::OneOf(nodes) => nodes.clone(),
-                Rule::If(test, yes, no) => [Some(*test), *yes, *no].into_iter().flatten().collect(),
-                _ => Vec::new(),
-            }
-        }
-    }
 }
 
 mod util {
-    //! Plumbing.
+    //! Plumbing that knows nothing of MCP or Bash.
 
     pub mod decimal {
         //! A JSON number, exactly, whatever its size.
@@ -7686,195 +9630,12 @@ mod util {
         }
     }
 
-    pub mod framing {
-        //! Splits byte streams: the client's into lines, the shell's into records.
-        //!
-        //! An unfinished piece is kept until the rest arrives, and no byte is searched twice.
-
-        use crate::sys;
-        use std::fs::File;
-        use std::ops::Range;
-
-        #[derive(Default)]
-        struct Splitter {
-            bytes: Vec<u8>,
-            /// Where the unfinished piece starts, and how far it is known to go.
-            start: usize,
-            searched: usize,
-        }
-
-        impl Splitter {
-            fn next(&mut self, delimiter: u8) -> Option<Range<usize>> {
-                let found = sys::find(delimiter, &self.bytes[self.searched..]).map(|at| self.searched + at);
-                let Some(end) = found else {
-                    self.bytes.drain(..self.start);
-                    (self.start, self.searched) = (0, self.bytes.len());
-                    // Give back what one huge piece took.
-                    self.bytes.shrink_to((4 * self.bytes.len()).max(1 << 18));
-                    return None;
-                };
-                self.searched = end + 1;
-                Some(std::mem::replace(&mut self.start, end + 1)..end)
-            }
-        }
-
-        pub struct Lines {
-            splitter: Splitter,
-            limit: usize,
-            /// What is kept of a line that has passed the limit.
-            outline: Option<Outline>,
-        }
-
-        pub enum Line<'a> {
-            Whole(&'a [u8]),
-            TooLong(Outline),
-        }
-
-        impl Lines {
-            pub fn new(limit: usize) -> Lines {
-                Lines { splitter: Splitter::default(), limit, outline: None }
-            }
-
-            /// Where new bytes are to be appended.
-            pub fn buffer(&mut self) -> &mut Vec<u8> {
-                &mut self.splitter.bytes
-            }
-
-            pub fn next(&mut self) -> Option<Line<'_>> {
-                let Some(range) = self.splitter.next(b'\n') else {
-                    if self.outline.is_some() || self.pending().len() > self.limit {
-                        self.outline.get_or_insert_default().feed(&std::mem::take(&mut self.splitter).bytes);
-                    }
-                    return None;
-                };
-                Some(self.line(range))
-            }
-
-            /// What is left at the end of the stream.
-            pub fn last(&mut self) -> Line<'_> {
-                self.line(self.splitter.start..self.splitter.bytes.len())
-            }
-
-            pub fn pending(&self) -> &[u8] {
-                &self.splitter.bytes[self.splitter.start..]
-            }
-
-            pub fn pending_characters(&self) -> usize {
-                crate::util::words::decode(self.pending()).chars().count()
-            }
-
-            fn line(&mut self, range: Range<usize>) -> Line<'_> {
-                let line = &self.splitter.bytes[range];
-                if self.outline.is_none() && line.len() <= self.limit {
-                    return Line::Whole(line);
-                }
-                let mut outline = self.outline.take().unwrap_or_default();
-                outline.feed(line);
-                Line::TooLong(outline)
-            }
-        }
-
-        /// The top level of a JSON text, with `null` for whatever is nested or long:
-        /// enough to find the id of a request that is too large or too deep to parse.
-        #[derive(Default)]
-        pub struct Outline {
-            text: Vec<u8>,
-            depth: usize,
-            /// Where the open string starts in `text`, and how long it is.
-            string: Option<(usize, usize)>,
-            is_escaped: bool,
-        }
-
-        impl Outline {
-            const MAX_STRING: usize = 4096;
-            const MAX_TEXT: usize = 1 << 16;
-
-            pub fn of(text: &[u8]) -> Outline {
-                let mut outline = Outline::default();
-                outline.feed(text);
-                outline
-            }
-
-            pub fn text(&self) -> &[u8] {
-                &self.text
-            }
-
-            fn feed(&mut self, bytes: &[u8]) {
-                for &byte in bytes {
-                    let is_kept = self.depth <= 1 && self.text.len() < Self::MAX_TEXT;
-                    if let Some((start, length)) = &mut self.string {
-                        *length += 1;
-                        self.text.extend((is_kept && *length <= Self::MAX_STRING).then_some(byte));
-                        if byte == b'"' && !self.is_escaped {
-                            if is_kept && *length > Self::MAX_STRING {
-                                self.text.splice(*start.., *b"null");
-                            }
-                            self.string = None;
-                        }
-                        self.is_escaped = byte == b'\\' && !self.is_escaped;
-                        continue;
-                    }
-                    match byte {
-                        b'"' => self.string = Some((self.text.len(), 0)),
-                        b'{' | b'[' => self.depth += 1,
-                        b'}' | b']' => self.depth = self.depth.saturating_sub(1),
-                        _ => {}
-                    }
-                    match self.depth {
-                        _ if !is_kept || byte.is_ascii_whitespace() => {}
-                        2 => self.text.extend(b"null"),
-                        _ => self.text.push(byte),
-                    }
-                }
-            }
-        }
-
-        /// Records that each end in NUL, the one byte that Bash's own values never hold.
-        #[derive(Default)]
-        pub struct Records {
-            splitter: Splitter,
-            /// The list being read: its length, and the records so far.
-            list: Option<(usize, Vec<Vec<u8>>)>,
-        }
-
-        impl Records {
-            pub fn of(bytes: Vec<u8>) -> Records {
-                Records { splitter: Splitter { bytes, ..Splitter::default() }, list: None }
-            }
-
-            /// Takes all that the pipe holds. Returns false once it has no writer left.
-            pub fn fill(&mut self, pipe: &File) -> bool {
-                sys::read_some(pipe, &mut self.splitter.bytes, 1 << 16).ok() != Some(0)
-            }
-
-            pub fn next(&mut self) -> Option<Vec<u8>> {
-                self.splitter.next(0).map(|range| self.splitter.bytes[range].to_vec())
-            }
-
-            /// A list is a count, and that many records.
-            pub fn next_list(&mut self) -> Option<Vec<Vec<u8>>> {
-                loop {
-                    if let Some((_, records)) = self.list.take_if(|(count, records)| records.len() == *count) {
-                        return Some(records);
-                    }
-                    let record = self.next()?;
-                    match &mut self.list {
-                        Some((_, records)) => records.push(record),
-                        None => {
-                            self.list = Some((crate::util::words::decode(&record).parse().unwrap_or(0), Vec::new()))
-                        }
-                    }
-                }
-            }
-        }
-    }
-
     pub mod json {
         //! Reads and writes JSON through serde_json, without losing or changing anything.
 
         use crate::sys;
         use crate::util::decimal::Decimal;
-        use crate::util::words;
+        use crate::util::text;
         use serde_json::{Deserializer, Value};
         use std::borrow::Cow;
         use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7883,10 +9644,14 @@ mod util {
         /// How many characters of a value a message quotes.
         pub const BRIEF: usize = 200;
 
+        /// Parsed, a value or a key takes up to 300 bytes, however short its text.
+        const MAX_VALUES: usize = 1_000_000;
+
         pub enum Error {
             Syntax(serde_json::Error),
             /// No document, or several.
             NotOne,
+            TooManyValues,
         }
 
         impl Error {
@@ -7900,6 +9665,7 @@ mod util {
                 match self {
                     Error::Syntax(error) => error.fmt(out),
                     Error::NotOne => out.write_str("expected exactly one JSON document"),
+                    Error::TooManyValues => write!(out, "it holds more than {MAX_VALUES} values and keys"),
                 }
             }
         }
@@ -7917,19 +9683,40 @@ mod util {
 
         /// Parses up to `most` documents that follow each other.
         pub fn parse_some(source: &[u8], most: usize) -> Result<Vec<Value>, Error> {
-            let source = words::decode(source);
+            if source.len() > MAX_VALUES && count_values(source) > MAX_VALUES {
+                return Err(Error::TooManyValues);
+            }
+            let source = text::decode(source);
             let source = source.strip_prefix('\u{feff}').unwrap_or(&source);
             let mut decoy = None;
             let source = match source.contains("\\u") || source.contains("$serde_json") {
                 true => Cow::Owned(mend(source, &mut decoy)),
                 false => Cow::Borrowed(source),
             };
-            let documents = Deserializer::from_str(&source).into_iter().take(most);
+            let documents = Deserializer::from_str(&source).into_iter().take(most.min(MAX_VALUES));
             let mut documents = documents.collect::<Result<Vec<_>, _>>().map_err(Error::Syntax)?;
             if let Some(decoy) = decoy {
                 documents.iter_mut().for_each(|document| remove(document, &decoy));
             }
             Ok(documents)
+        }
+
+        /// Counts the marks that come before a value or a key, as far as it takes to tell whether they are too many.
+        fn count_values(source: &[u8]) -> usize {
+            let is_mark = |byte: &u8| (*byte == b',') | (*byte == b':') | (*byte | 0x20 == b'{');
+            // With those inside strings, which is many times faster, and nearly always enough.
+            let count_in = |chunk: &[u8]| usize::from(chunk.iter().fold(0, |sum, byte| sum + u8::from(is_mark(byte))));
+            let at_most = source.chunks(128).map(count_in).sum();
+            if at_most <= MAX_VALUES {
+                return at_most;
+            }
+            let (mut in_string, mut is_escaped) = (false, false);
+            let counts = |byte: &&u8| {
+                in_string ^= **byte == b'"' && !is_escaped;
+                is_escaped = **byte == b'\\' && !is_escaped;
+                !in_string && is_mark(byte)
+            };
+            source.iter().filter(counts).take(MAX_VALUES + 1).count()
         }
 
         /// Parses the value that `source` starts with, and returns what follows it too.
@@ -8035,8 +9822,8 @@ mod util {
             let mut start = io::Cursor::new([0; 4 * BRIEF + 8]);
             // Running out of room is the point.
             let _ = serde_json::to_writer(&mut start, value);
-            let start = words::decode(&start.get_ref()[..start.position() as usize]);
-            words::clip(&start, BRIEF).replace('\x7f', "\\u007f")
+            let start = text::decode(&start.get_ref()[..start.position() as usize]);
+            text::clip(&start, BRIEF).replace('\x7f', "\\u007f")
         }
 
         pub fn type_name(value: &Value) -> &'static str {
@@ -8115,11 +9902,259 @@ mod util {
         }
     }
 
+    pub mod json_file {
+        //! A file that holds one JSON object, kept parsed and up to date.
+
+        use crate::util::watched::Watched;
+        use crate::util::{json, log, text};
+        use serde_json::Value;
+        use std::path::{Path, PathBuf};
+        use std::{fs, io};
+
+        pub struct Unreadable {
+            /// The line for the log.
+            pub summary: String,
+            /// The cause and the fix, for the author.
+            detail: String,
+        }
+
+        /// The one JSON object in a regular file.
+        pub fn read_object(path: &Path) -> Result<Value, Unreadable> {
+            let unreadable = |summary, detail| Unreadable { summary: format!("{summary}: {}", path.display()), detail };
+            let regular = fs::metadata(path)
+                .and_then(|file| if file.is_file() { Ok(()) } else { Err(io::Error::other("not a regular file")) });
+            regular.map_err(|error| {
+                let place = std::path::absolute(path).unwrap_or_default();
+                unreadable("File not found", format!("cannot be read at {}: {}", place.display(), text::reason(&error)))
+            })?;
+            let detail = match fs::read(path).map(json::parse) {
+                Ok(Ok(value)) if value.is_object() => return Ok(value),
+                Ok(Ok(value)) => {
+                    format!("holds a JSON {}; it must hold an object", json::type_name(&value))
+                }
+                Ok(Err(error)) => format!("is not JSON: {error}"),
+                Err(error) => format!("cannot be read: {}", text::reason(&error)),
+            };
+            Err(unreadable("Not exactly one parseable JSON object", detail))
+        }
+
+        /// A file that vanishes along with its folder, as in a plugin's update, keeps its last content.
+        pub struct JsonFile {
+            file: Watched,
+            /// None before the first `refresh`.
+            content: Option<Result<Value, Unreadable>>,
+            /// What it held before it became unreadable.
+            last_good: Option<Value>,
+            has_lost_folder: bool,
+        }
+
+        impl JsonFile {
+            /// `copies` is a folder in which another process may have left its `orphaned_copy`.
+            pub fn new(path: PathBuf, copies: Option<&Path>) -> JsonFile {
+                let last_good = copies.and_then(|folder| read_object(&folder.join(copy_name(&path))).ok());
+                JsonFile { file: Watched::new(path), content: None, last_good, has_lost_folder: false }
+            }
+
+            /// Returns whether the content may have changed.
+            pub fn refresh(&mut self) -> bool {
+                let has_changed = self.file.has_changed();
+                if has_changed {
+                    let fresh = read_object(&self.file.path);
+                    let is_readable = fresh.is_ok();
+                    let before = self.content.replace(fresh).and_then(Result::ok);
+                    self.last_good = before.or(self.last_good.take()).filter(|_| !is_readable);
+                    self.has_lost_folder = false;
+                }
+                let is_folder_gone =
+                    |_: &mut _| Path::new(".").join(&self.file.path).with_file_name("").canonicalize().is_err();
+                let Some(kept) = self.last_good.take_if(is_folder_gone) else { return has_changed };
+                (self.content, self.has_lost_folder) = (Some(Ok(kept)), true);
+                true
+            }
+
+            /// A file name and the content, once only we have that.
+            pub fn orphaned_copy(&self) -> Option<(String, String)> {
+                let content = self.content().filter(|_| self.has_lost_folder)?;
+                Some((copy_name(&self.file.path), json::text(content)))
+            }
+
+            pub fn name(&self) -> String {
+                self.file.path.display().to_string()
+            }
+
+            pub fn content(&self) -> Option<&Value> {
+                self.content.as_ref()?.as_ref().ok()
+            }
+
+            /// Like `content`, for a request that fails without it, so the cause is logged.
+            pub fn use_content(&self) -> Option<&Value> {
+                self.content
+                    .as_ref()?
+                    .as_ref()
+                    .map_err(|unreadable| log::error(format_args!("{}", unreadable.summary)))
+                    .ok()
+            }
+
+            pub fn read_error(&self) -> Option<String> {
+                Some(format!("{} {}", self.name(), self.content.as_ref()?.as_ref().err()?.detail))
+            }
+        }
+
+        fn copy_name(path: &Path) -> String {
+            format!("copy.{:x}", json::hash(path))
+        }
+    }
+
+    pub mod lines {
+        //! Splits a byte stream at a delimiter, and a client's into lines of bounded length.
+        //!
+        //! An unfinished piece is kept until the rest arrives, and no byte is searched twice.
+
+        use crate::sys;
+        use std::ops::Range;
+
+        #[derive(Default)]
+        pub struct Splitter {
+            /// New bytes are to be appended here.
+            pub bytes: Vec<u8>,
+            /// Where the unfinished piece starts, and how far it is known to go.
+            start: usize,
+            searched: usize,
+        }
+
+        impl Splitter {
+            /// Where in `bytes` the next whole piece is.
+            pub fn next(&mut self, delimiter: u8) -> Option<Range<usize>> {
+                let found = sys::find(delimiter, &self.bytes[self.searched..]).map(|at| self.searched + at);
+                let Some(end) = found else {
+                    self.bytes.drain(..self.start);
+                    (self.start, self.searched) = (0, self.bytes.len());
+                    // Give back what one huge piece took.
+                    self.bytes.shrink_to((4 * self.bytes.len()).max(1 << 18));
+                    return None;
+                };
+                self.searched = end + 1;
+                Some(std::mem::replace(&mut self.start, end + 1)..end)
+            }
+        }
+
+        pub struct Lines {
+            splitter: Splitter,
+            limit: usize,
+            /// What is kept of a line that has passed the limit.
+            outline: Option<Outline>,
+        }
+
+        pub enum Line<'a> {
+            Whole(&'a [u8]),
+            TooLong(Outline),
+        }
+
+        impl Lines {
+            pub fn new(limit: usize) -> Lines {
+                Lines { splitter: Splitter::default(), limit, outline: None }
+            }
+
+            /// Where new bytes are to be appended.
+            pub fn buffer(&mut self) -> &mut Vec<u8> {
+                &mut self.splitter.bytes
+            }
+
+            pub fn next(&mut self) -> Option<Line<'_>> {
+                let Some(range) = self.splitter.next(b'\n') else {
+                    if self.outline.is_some() || self.pending().len() > self.limit {
+                        self.outline.get_or_insert_default().feed(&std::mem::take(&mut self.splitter).bytes);
+                    }
+                    return None;
+                };
+                Some(self.line(range))
+            }
+
+            /// What is left at the end of the stream.
+            pub fn last(&mut self) -> Line<'_> {
+                self.line(self.splitter.start..self.splitter.bytes.len())
+            }
+
+            pub fn pending(&self) -> &[u8] {
+                &self.splitter.bytes[self.splitter.start..]
+            }
+
+            pub fn pending_characters(&self) -> usize {
+                crate::util::text::decode(self.pending()).chars().count()
+            }
+
+            fn line(&mut self, range: Range<usize>) -> Line<'_> {
+                let line = &self.splitter.bytes[range];
+                if self.outline.is_none() && line.len() <= self.limit {
+                    return Line::Whole(line);
+                }
+                let mut outline = self.outline.take().unwrap_or_default();
+                outline.feed(line);
+                Line::TooLong(outline)
+            }
+        }
+
+        /// The top level of a JSON text, with `null` for whatever is nested or long:
+        /// enough to find the id of a request that is too large or too deep to parse.
+        #[derive(Default)]
+        pub struct Outline {
+            text: Vec<u8>,
+            depth: usize,
+            /// Where the open string starts in `text`, and how long it is.
+            string: Option<(usize, usize)>,
+            is_escaped: bool,
+        }
+
+        impl Outline {
+            const MAX_STRING: usize = 4096;
+            const MAX_TEXT: usize = 1 << 16;
+
+            pub fn of(text: &[u8]) -> Outline {
+                let mut outline = Outline::default();
+                outline.feed(text);
+                outline
+            }
+
+            pub fn text(&self) -> &[u8] {
+                &self.text
+            }
+
+            fn feed(&mut self, bytes: &[u8]) {
+                for &byte in bytes {
+                    let is_kept = self.depth <= 1 && self.text.len() < Self::MAX_TEXT;
+                    if let Some((start, length)) = &mut self.string {
+                        *length += 1;
+                        self.text.extend((is_kept && *length <= Self::MAX_STRING).then_some(byte));
+                        if byte == b'"' && !self.is_escaped {
+                            if is_kept && *length > Self::MAX_STRING {
+                                self.text.splice(*start.., *b"null");
+                            }
+                            self.string = None;
+                        }
+                        self.is_escaped = byte == b'\\' && !self.is_escaped;
+                        continue;
+                    }
+                    match byte {
+                        b'"' => self.string = Some((self.text.len(), 0)),
+                        b'{' | b'[' => self.depth += 1,
+                        b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+                        _ => {}
+                    }
+                    match self.depth {
+                        _ if !is_kept || byte.is_ascii_whitespace() => {}
+                        2 => self.text.extend(b"null"),
+                        _ => self.text.push(byte),
+                    }
+                }
+            }
+        }
+    }
+
     pub mod log {
         //! The log, and everything else that goes to stderr. Neither may ever stop the server.
 
         use crate::sys;
-        use crate::util::outlet::Outlet;
+        use crate::util::writer::StreamWriter;
         use std::cell::{OnceCell, RefCell};
         use std::fmt;
         use std::fs::File;
@@ -8131,7 +10166,7 @@ mod util {
         thread_local! {
             /// The log files, and whether lines are mirrored to stderr.
             static TARGETS: OnceCell<(Vec<PathBuf>, bool)> = const { OnceCell::new() };
-            static STDERR: RefCell<Option<Outlet>> = RefCell::new(sys::duplicate(2).ok().map(Outlet::new));
+            static STDERR: RefCell<Option<StreamWriter>> = RefCell::new(sys::duplicate(2).ok().map(StreamWriter::new));
         }
 
         pub fn configure(files: &[PathBuf], mirrors_to_stderr: bool) {
@@ -8194,10 +10229,10 @@ mod util {
         }
 
         pub fn is_flushed() -> bool {
-            STDERR.with_borrow(|stderr| stderr.as_ref().is_none_or(Outlet::is_flushed))
+            STDERR.with_borrow(|stderr| stderr.as_ref().is_none_or(StreamWriter::is_flushed))
         }
 
-        pub fn with_stderr(action: impl FnOnce(&mut Outlet)) {
+        pub fn with_stderr(action: impl FnOnce(&mut StreamWriter)) {
             STDERR.with_borrow_mut(|stderr| stderr.as_mut().map(action));
         }
 
@@ -8217,208 +10252,7 @@ mod util {
         }
     }
 
-    pub mod outlet {
-        //! Writes to a stream whose reader may stall, without ever waiting long for it.
-
-        use crate::sys;
-        use crate::sys::Poll;
-        use std::collections::VecDeque;
-        use std::fs::File;
-        use std::io::ErrorKind;
-
-        const CONGESTED: usize = 1 << 20;
-
-        pub struct Outlet {
-            file: File,
-            backlog: VecDeque<String>,
-            /// How much of the first text is written, and how much of them all is not.
-            written: usize,
-            unwritten: usize,
-            is_broken: bool,
-        }
-
-        impl Outlet {
-            pub fn new(file: File) -> Outlet {
-                Outlet { file, backlog: VecDeque::new(), written: 0, unwritten: 0, is_broken: false }
-            }
-
-            pub fn send(&mut self, text: String) {
-                if self.is_broken || text.is_empty() {
-                    return;
-                }
-                self.unwritten += text.len();
-                self.backlog.push_back(text);
-                if self.backlog.len() == 1 {
-                    self.write();
-                }
-            }
-
-            pub fn watch(&self, poll: &mut Poll) {
-                if !self.is_flushed() {
-                    poll.write(&self.file);
-                }
-            }
-
-            /// Returns whether the reader was ready for more.
-            pub fn resume(&mut self, poll: &Poll) -> bool {
-                let is_ready = poll.can_write(&self.file);
-                if is_ready {
-                    self.write();
-                }
-                is_ready
-            }
-
-            /// Drops what is unwritten, and all that is sent later.
-            pub fn abandon(&mut self) {
-                (self.backlog, self.unwritten, self.is_broken) = (VecDeque::new(), 0, true);
-            }
-
-            pub fn is_flushed(&self) -> bool {
-                self.backlog.is_empty()
-            }
-
-            pub fn is_congested(&self) -> bool {
-                self.unwritten > CONGESTED
-            }
-
-            pub fn is_broken(&self) -> bool {
-                self.is_broken
-            }
-
-            fn write(&mut self) {
-                while let Some(text) = self.backlog.front() {
-                    let count = match sys::write_briefly(&self.file, &text.as_bytes()[self.written..]) {
-                        Ok(count) => count,
-                        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => 0,
-                        Err(_) => return self.abandon(),
-                    };
-                    (self.written, self.unwritten) = (self.written + count, self.unwritten - count);
-                    if self.written < text.len() {
-                        return;
-                    }
-                    self.written = 0;
-                    self.backlog.pop_front();
-                }
-            }
-        }
-    }
-
-    pub mod watched {
-        //! Notices that a file has changed, for the price of a `stat`, and keeps JSON files parsed.
-
-        use crate::util::{json, log, words};
-        use serde_json::Value;
-        use std::os::unix::fs::MetadataExt;
-        use std::path::{Path, PathBuf};
-        use std::time::{Duration, SystemTime, UNIX_EPOCH};
-        use std::{fs, io};
-
-        pub struct Watched {
-            path: PathBuf,
-            /// None before the first look, and an inner None for no file.
-            stamp: Option<Option<[i64; 5]>>,
-            /// A hash of the content, kept while the stamp is too fresh to be trusted alone.
-            content: Option<u64>,
-        }
-
-        impl Watched {
-            pub fn new(path: PathBuf) -> Watched {
-                Watched { path, stamp: None, content: None }
-            }
-
-            /// True at the first look too.
-            pub fn has_changed(&mut self) -> bool {
-                let now = SystemTime::now();
-                let file = fs::metadata(&self.path).ok().filter(fs::Metadata::is_file);
-                let stamp = file
-                    .as_ref()
-                    .map(|file| [file.ino() as i64, file.size() as i64, file.mtime(), file.ctime(), file.ctime_nsec()]);
-                // A second write within one tick of the file system's clock leaves the same stamp.
-                let is_fresh = file.is_some_and(|file| {
-                    let tick = Duration::from_millis(if file.ctime_nsec() == 0 { 2100 } else { 30 });
-                    now < UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) + tick
-                });
-                let before = self.content.filter(|_| stamp.is_some());
-                let content = (is_fresh || before.is_some()).then(|| json::hash(fs::read(&self.path).ok()));
-                self.content = content.filter(|_| is_fresh);
-                self.stamp.replace(stamp) != Some(stamp) || before.is_some() && before != content
-            }
-        }
-
-        pub struct Unreadable {
-            /// The line for the log.
-            pub summary: String,
-            /// The cause and the fix, for the author.
-            detail: String,
-        }
-
-        /// The one JSON object in a regular file.
-        pub fn read_object(path: &Path) -> Result<Value, Unreadable> {
-            let unreadable = |summary, detail| Unreadable { summary: format!("{summary}: {}", path.display()), detail };
-            let regular = fs::metadata(path)
-                .and_then(|file| if file.is_file() { Ok(()) } else { Err(io::Error::other("not a regular file")) });
-            regular.map_err(|error| {
-                let place = std::path::absolute(path).unwrap_or_default();
-                unreadable(
-                    "File not found",
-                    format!("cannot be read at {}: {}", place.display(), words::reason(&error)),
-                )
-            })?;
-            let detail = match fs::read(path).map(json::parse) {
-                Ok(Ok(value)) if value.is_object() => return Ok(value),
-                Ok(Ok(value)) => {
-                    format!("holds a JSON {}; it must hold an object", json::type_name(&value))
-                }
-                Ok(Err(error)) => format!("is not JSON: {error}"),
-                Err(error) => format!("cannot be read: {}", words::reason(&error)),
-            };
-            Err(unreadable("Not exactly one parseable JSON object", detail))
-        }
-
-        pub struct JsonFile {
-            file: Watched,
-            /// None before the first `refresh`.
-            content: Option<Result<Value, Unreadable>>,
-        }
-
-        impl JsonFile {
-            pub fn new(path: PathBuf) -> JsonFile {
-                JsonFile { file: Watched::new(path), content: None }
-            }
-
-            /// Returns whether it had to be read again.
-            pub fn refresh(&mut self) -> bool {
-                let has_changed = self.file.has_changed();
-                if has_changed {
-                    self.content = Some(read_object(&self.file.path));
-                }
-                has_changed
-            }
-
-            pub fn name(&self) -> String {
-                self.file.path.display().to_string()
-            }
-
-            pub fn content(&self) -> Option<&Value> {
-                self.content.as_ref()?.as_ref().ok()
-            }
-
-            /// Like `content`, for a request that fails without it, so the cause is logged.
-            pub fn use_content(&self) -> Option<&Value> {
-                self.content
-                    .as_ref()?
-                    .as_ref()
-                    .map_err(|unreadable| log::error(format_args!("{}", unreadable.summary)))
-                    .ok()
-            }
-
-            pub fn breakage(&self) -> Option<String> {
-                Some(format!("{} {}", self.name(), self.content.as_ref()?.as_ref().err()?.detail))
-            }
-        }
-    }
-
-    pub mod words {
+    pub mod text {
         //! Small helpers for text that people and models read.
 
         use std::borrow::Cow;
@@ -8482,95 +10316,523 @@ mod util {
             error.to_string().split(" (os error").next().unwrap_or_default().to_owned()
         }
     }
+
+    pub mod uri {
+        //! The little of RFC 3986 that `$id`, `$ref` and `file:` addresses need.
+
+        /// The base of a schema with no `$id`.
+        pub const NAMELESS: &str = "schema:/";
+
+        /// Resolves a reference, which has no fragment, against an absolute base.
+        pub fn resolve(base: &str, reference: &str) -> String {
+            if reference.split('/').next().is_some_and(|first| first.contains(':')) {
+                return reference.to_owned();
+            }
+            let (scheme, rest) = base.split_once(':').unwrap_or(("", base));
+            if reference.starts_with("//") {
+                return format!("{scheme}:{reference}");
+            }
+            let host = rest.strip_prefix("//").map_or(0, |rest| 2 + rest.find('/').unwrap_or(rest.len()));
+            let (host, path) = rest.split_at(host);
+            let folder = path.rsplit_once('/').filter(|_| !reference.starts_with('/'));
+            let joined = format!("{}/{}", folder.map_or("", |(folder, _)| folder), reference.trim_start_matches('/'));
+            let mut segments = Vec::new();
+            for segment in joined.split('/').skip(1) {
+                match segment {
+                    "." => {}
+                    ".." => drop(segments.pop()),
+                    _ => segments.push(segment),
+                }
+            }
+            format!("{scheme}:{host}/{}", segments.join("/"))
+        }
+
+        pub fn decode(text: &str) -> String {
+            let mut pieces = text.split('%');
+            let mut bytes = Vec::from(pieces.next().unwrap_or_default());
+            for piece in pieces {
+                match piece.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+                    Some(byte) => bytes.extend([byte].iter().chain(&piece.as_bytes()[2..])),
+                    None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
+                }
+            }
+            String::from_utf8_lossy(&bytes).into()
+        }
+
+        pub fn encode(path: &[u8]) -> String {
+            let encode = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
+                true => char::from(byte).to_string(),
+                false => format!("%{byte:02X}"),
+            };
+            path.iter().map(encode).collect()
+        }
+    }
+
+    pub mod watched {
+        //! Notices that a file has changed, for the price of a `stat`.
+
+        use crate::util::json;
+        use std::fs;
+        use std::os::unix::fs::MetadataExt;
+        use std::path::PathBuf;
+        use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+        pub struct Watched {
+            pub path: PathBuf,
+            /// None before the first look, and an inner None for no file.
+            stamp: Option<Option<[i64; 5]>>,
+            /// A hash of the content, kept while the stamp is too fresh to be trusted alone.
+            content: Option<u64>,
+        }
+
+        impl Watched {
+            pub fn new(path: PathBuf) -> Watched {
+                Watched { path, stamp: None, content: None }
+            }
+
+            /// True at the first look too.
+            pub fn has_changed(&mut self) -> bool {
+                let now = SystemTime::now();
+                let file = fs::metadata(&self.path).ok().filter(fs::Metadata::is_file);
+                let stamp = file
+                    .as_ref()
+                    .map(|file| [file.ino() as i64, file.size() as i64, file.mtime(), file.ctime(), file.ctime_nsec()]);
+                // A second write within one tick of the file system's clock leaves the same stamp.
+                let is_fresh = file.is_some_and(|file| {
+                    let tick = Duration::from_millis(if file.ctime_nsec() == 0 { 2100 } else { 30 });
+                    now < UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) + tick
+                });
+                let before = self.content.filter(|_| stamp.is_some());
+                let content = (is_fresh || before.is_some()).then(|| json::hash(fs::read(&self.path).ok()));
+                self.content = content.filter(|_| is_fresh);
+                self.stamp.replace(stamp) != Some(stamp) || before.is_some() && before != content
+            }
+        }
+    }
+
+    pub mod writer {
+        //! Writes to a stream whose reader may stall, without ever waiting long for it.
+
+        use crate::sys;
+        use crate::sys::Poll;
+        use std::collections::VecDeque;
+        use std::fs::File;
+        use std::io::ErrorKind;
+
+        const CONGESTED: usize = 1 << 20;
+
+        pub struct StreamWriter {
+            file: File,
+            backlog: VecDeque<String>,
+            /// How much of the first text is written, and how much of them all is not.
+            written: usize,
+            unwritten: usize,
+            is_broken: bool,
+        }
+
+        impl StreamWriter {
+            pub fn new(file: File) -> StreamWriter {
+                StreamWriter { file, backlog: VecDeque::new(), written: 0, unwritten: 0, is_broken: false }
+            }
+
+            pub fn send(&mut self, text: String) {
+                if self.is_broken || text.is_empty() {
+                    return;
+                }
+                self.unwritten += text.len();
+                self.backlog.push_back(text);
+                if self.backlog.len() == 1 {
+                    self.write();
+                }
+            }
+
+            pub fn watch(&self, poll: &mut Poll) {
+                if !self.is_flushed() {
+                    poll.write(&self.file);
+                }
+            }
+
+            /// Returns whether the reader was ready for more.
+            pub fn resume(&mut self, poll: &Poll) -> bool {
+                let is_ready = poll.can_write(&self.file);
+                if is_ready {
+                    self.write();
+                }
+                is_ready
+            }
+
+            /// Drops what is unwritten, and all that is sent later.
+            pub fn abandon(&mut self) {
+                (self.backlog, self.unwritten, self.is_broken) = (VecDeque::new(), 0, true);
+            }
+
+            pub fn is_flushed(&self) -> bool {
+                self.backlog.is_empty()
+            }
+
+            pub fn is_congested(&self) -> bool {
+                self.unwritten > CONGESTED
+            }
+
+            /// Notices a reader that has gone, which otherwise only a write would.
+            pub fn check_reader(&mut self) {
+                if sys::has_no_reader(&self.file) {
+                    self.abandon();
+                }
+            }
+
+            pub fn is_broken(&self) -> bool {
+                self.is_broken
+            }
+
+            fn write(&mut self) {
+                while let Some(text) = self.backlog.front() {
+                    let count = match sys::write_briefly(&self.file, &text.as_bytes()[self.written..]) {
+                        Ok(count) => count,
+                        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => 0,
+                        Err(_) => return self.abandon(),
+                    };
+                    (self.written, self.unwritten) = (self.written + count, self.unwritten - count);
+                    if self.written < text.len() {
+                        return;
+                    }
+                    self.written = 0;
+                    self.backlog.pop_front();
+                }
+            }
+        }
+    }
 }
 
 #[allow(unsafe_code)]
 mod sys {
-    //! Safe wrappers for the system calls that `std` lacks. All `unsafe` is here,
-    //! and so is every difference between Linux and macOS.
+    //! Safe wrappers for the system calls that `std` lacks.
+    //!
+    //! All `unsafe` is here, and so is every difference between Linux and macOS.
+
+    pub mod clock {
+        //! The time by which promised deadlines are kept.
+        //!
+        //! In a debug build, `MCP_TEST_CLOCK` stops it: the length of that file is then the time, in milliseconds.
+
+        use std::ffi::OsString;
+        use std::sync::LazyLock;
+        use std::time::{Duration, Instant};
+
+        /// The file, and its time zero. That lies a day ahead, so that no sleep takes its deadlines for past.
+        static TEST_CLOCK: LazyLock<Option<(OsString, Instant)>> =
+            LazyLock::new(|| Some((std::env::var_os("MCP_TEST_CLOCK")?, Instant::now() + Duration::from_secs(86_400))));
+
+        pub fn now() -> Instant {
+            match test_clock() {
+                Some((file, zero)) => {
+                    *zero + Duration::from_millis(std::fs::metadata(file).map_or(0, |file| file.len()))
+                }
+                None => Instant::now(),
+            }
+        }
+
+        /// When to wake and see whether a test has moved the time.
+        pub(super) fn next_tick() -> Option<Instant> {
+            test_clock().map(|_| Instant::now() + Duration::from_millis(2))
+        }
+
+        fn test_clock() -> Option<&'static (OsString, Instant)> {
+            if cfg!(debug_assertions) { TEST_CLOCK.as_ref() } else { None }
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    mod linux {
+        //! What only Linux has: /proc.
+
+        use super::{Pid, Process, session_of};
+        use std::fs::{self, File};
+        use std::os::fd::AsRawFd;
+        use std::os::unix::fs::FileExt;
+        use std::sync::LazyLock;
+
+        /// Whether the shell can open our pipes as /proc/PID/fd/N, which needs no disk.
+        pub fn pipes_have_paths() -> bool {
+            // SAFETY: this request takes no further argument.
+            let visible = unsafe { libc::prctl(libc::PR_GET_DUMPABLE) } == 1;
+            // A /proc from another pid namespace would name some other process.
+            visible && fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string())
+        }
+
+        /// Lets a tool with much to say write more between our reads. Failure only costs time.
+        pub fn grow_pipe(pipe: &File) {
+            // SAFETY: takes numbers.
+            unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
+        }
+
+        pub fn processes(session: Pid) -> Vec<Process> {
+            let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+            let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+            let describe = |pid| {
+                let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+                let stat = String::from_utf8_lossy(&stat);
+                // The fields of proc_pid_stat(5) from `state` on.
+                let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+                let (state, parent, group) = (fields.next()?, fields.next()?, fields.next()?);
+                // A process whose first thread has ended also shows as Z.
+                let is_zombie = state == "Z" && fields.nth(14)? == "1";
+                Some(Process {
+                    pid,
+                    parent: parent.parse().ok()?,
+                    group: group.parse().ok()?,
+                    is_zombie,
+                    is_runnable: matches!(state, "R" | "D"),
+                })
+            };
+            pids.filter(|pid| session_of(*pid) == Some(session)).filter_map(describe).collect()
+        }
+
+        /// The pid that was given out last. Pids rise until they wrap around.
+        pub fn newest_pid() -> Option<Pid> {
+            static FILE: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/sys/kernel/ns_last_pid").ok());
+            let mut digits = [0; 16];
+            let length = FILE.as_ref()?.read_at(&mut digits, 0).ok()?;
+            str::from_utf8(&digits[..length]).ok()?.trim_end().parse().ok()
+        }
+    }
+
+    #[cfg(target_os = "macos")]
+    mod macos {
+        //! The same questions, as macOS answers them.
+
+        use super::{Pid, Process, session_of};
+
+        pub fn pipes_have_paths() -> bool {
+            false
+        }
+
+        pub fn grow_pipe(_: &std::fs::File) {}
+
+        /// Also the zombies of other sessions: here, nothing tells a zombie's session.
+        pub fn processes(session: Pid) -> Vec<Process> {
+            // SAFETY: with no buffer, the call only counts.
+            let count = unsafe { libc::proc_listallpids(std::ptr::null_mut(), 0) };
+            let mut pids: Vec<Pid> = vec![0; count.max(0) as usize + 64];
+            // SAFETY: the size, in bytes, is the buffer's own.
+            unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as _) };
+            let describe = |pid| {
+                // SAFETY: the structure is all integers.
+                let mut info: libc::proc_bsdshortinfo = unsafe { std::mem::zeroed() };
+                // Unlike the long form, this one describes other users' processes, such as `sudo`.
+                let (form, with_zombies, size) = (libc::PROC_PIDT_SHORTBSDINFO, 1, size_of_val(&info) as _);
+                // SAFETY: the pointer and the size are those of `info`.
+                let filled = unsafe { libc::proc_pidinfo(pid, form, with_zombies, (&raw mut info).cast(), size) };
+                let (parent, group) = (info.pbsi_ppid as _, info.pbsi_pgid as _);
+                (filled == size).then_some(Process {
+                    pid,
+                    parent,
+                    group,
+                    is_zombie: info.pbsi_status == libc::SZOMB,
+                    is_runnable: false,
+                })
+            };
+            let may_belong = |pid: &Pid| *pid > 0 && session_of(*pid).is_none_or(|id| id == session);
+            pids.into_iter().filter(may_belong).filter_map(describe).collect()
+        }
+
+        pub fn newest_pid() -> Option<Pid> {
+            None
+        }
+    }
+
+    mod poll {
+        //! Sleeps until a descriptor is ready or a deadline has come.
+
+        use super::{clock, timeval};
+        use std::fs::File;
+        use std::os::fd::{AsRawFd, RawFd};
+        use std::time::Instant;
+        use std::{mem, ptr};
+
+        /// What one sleep waits for and, afterwards, what is ready.
+        ///
+        /// This is select(2), because on macOS poll(2) misses the closing of a FIFO, and refuses some devices.
+        pub struct Poll {
+            readers: libc::fd_set,
+            writers: libc::fd_set,
+            end: RawFd,
+            deadline: Option<Instant>,
+        }
+
+        impl Poll {
+            pub fn new() -> Poll {
+                // SAFETY: an fd_set is an array of integers, and all zeros is the empty set.
+                let empty = unsafe { mem::zeroed() };
+                Poll { readers: empty, writers: empty, end: 0, deadline: None }
+            }
+
+            /// On a pipe's writing end, this waits for the last reader to go.
+            pub fn read(&mut self, file: &File) {
+                self.end = self.end.max(insert(&mut self.readers, file) + 1);
+            }
+
+            pub fn write(&mut self, file: &File) {
+                self.end = self.end.max(insert(&mut self.writers, file) + 1);
+            }
+
+            pub fn until(&mut self, deadline: Option<Instant>) {
+                self.deadline = self.deadline.into_iter().chain(deadline).min();
+            }
+
+            /// After a signal nothing is ready, so callers check their deadlines either way.
+            pub fn sleep(&mut self) {
+                self.until(clock::next_tick());
+                let mut timeout = self.deadline.map(|deadline| {
+                    // Round up, or the last microsecond is a busy loop. macOS refuses very long waits.
+                    let micros = deadline.saturating_duration_since(Instant::now()).as_nanos().div_ceil(1000);
+                    timeval(micros.min(86_400_000_000) as u64)
+                });
+                let timeout = timeout.as_mut().map_or(ptr::null_mut(), ptr::from_mut);
+                // SAFETY: the sets and the timeout are exclusively borrowed, and `insert`
+                // has kept `end` within the sets.
+                if unsafe { libc::select(self.end, &mut self.readers, &mut self.writers, ptr::null_mut(), timeout) } < 0
+                {
+                    *self = Poll::new();
+                }
+            }
+
+            pub fn can_read(&self, file: &File) -> bool {
+                // SAFETY: the descriptor is below `end`, so within the set.
+                file.as_raw_fd() < self.end && unsafe { libc::FD_ISSET(file.as_raw_fd(), &self.readers) }
+            }
+
+            pub fn can_write(&self, file: &File) -> bool {
+                // SAFETY: as above.
+                file.as_raw_fd() < self.end && unsafe { libc::FD_ISSET(file.as_raw_fd(), &self.writers) }
+            }
+        }
+
+        fn insert(set: &mut libc::fd_set, file: &File) -> RawFd {
+            let fd = file.as_raw_fd();
+            assert!((fd as usize) < libc::FD_SETSIZE, "`detach` limits descriptors to what select takes");
+            // SAFETY: the descriptor is within the set.
+            unsafe { libc::FD_SET(fd, set) };
+            fd
+        }
+    }
+
+    mod process {
+        //! Processes, their groups and their sessions.
+
+        use super::checked;
+        use libc::c_int;
+
+        pub type Pid = libc::pid_t;
+
+        /// Only `group::Group` may call this: it knows which groups are ours to signal.
+        /// Returns whether the group exists. EPERM says that it does, and macOS says it of zombies.
+        pub fn signal_group(group: Pid, signal: c_int) -> bool {
+            assert!(group > 1, "0 and 1 would mean our own group and every process");
+            // SAFETY: takes numbers.
+            !checked(unsafe { libc::kill(-group, signal) })
+                .is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
+        }
+
+        /// Pid 0 is this process.
+        pub fn group_of(pid: Pid) -> Option<Pid> {
+            // SAFETY: takes a number.
+            checked(unsafe { libc::getpgid(pid) }).ok()
+        }
+
+        /// Pid 0 is this process.
+        pub fn session_of(pid: Pid) -> Option<Pid> {
+            // SAFETY: takes a number.
+            checked(unsafe { libc::getsid(pid) }).ok()
+        }
+
+        pub struct Process {
+            pub pid: Pid,
+            pub parent: Pid,
+            pub group: Pid,
+            pub is_zombie: bool,
+            /// Running, or waiting only for a processor or a disk. False where the system does not tell.
+            pub is_runnable: bool,
+        }
+    }
+
+    mod signals {
+        //! Turns signals into events of the loop.
+
+        use super::{pipe, set_nonblocking};
+        use libc::c_int;
+        use std::fs::File;
+        use std::os::fd::IntoRawFd;
+        use std::sync::atomic::{AtomicI32, Ordering};
+        use std::{io, mem, ptr};
+
+        /// The signals that stop a server, with the names that Bash knows them by.
+        pub const STOP_SIGNALS: [(c_int, &str); 4] =
+            [(libc::SIGINT, "INT"), (libc::SIGTERM, "TERM"), (libc::SIGHUP, "HUP"), (libc::SIGPIPE, "PIPE")];
+
+        static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
+
+        /// Returns a pipe that receives the number of each INT, TERM or HUP sent to us.
+        pub fn catch_signals() -> io::Result<File> {
+            extern "C" fn forward(signal: c_int) {
+                // SAFETY: write(2) is safe in a handler, and the byte outlives the call.
+                unsafe { libc::write(SIGNAL_PIPE.load(Ordering::Relaxed), [signal as u8].as_ptr().cast(), 1) };
+            }
+            let (reader, writer) = pipe()?;
+            set_nonblocking(&writer)?;
+            SIGNAL_PIPE.store(writer.into_raw_fd(), Ordering::Relaxed);
+            STOP_SIGNALS[..3].iter().for_each(|(signal, _)| handle(*signal, forward as *const () as _));
+            Ok(reader)
+        }
+
+        pub fn ignore_signals() {
+            STOP_SIGNALS.iter().for_each(|(signal, _)| handle(*signal, libc::SIG_IGN));
+        }
+
+        /// Without SA_RESTART, so that the signal ends a blocked call.
+        pub(super) fn handle(signal: c_int, handler: libc::sighandler_t) {
+            // SAFETY: a sigaction of zeros has no flags and an empty mask.
+            let mut action: libc::sigaction = unsafe { mem::zeroed() };
+            action.sa_sigaction = handler;
+            // SAFETY: the action is live, and each of our handlers is safe to run at any moment.
+            unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
+            // SAFETY: the action's mask is a live set.
+            unsafe { libc::sigaddset(&mut action.sa_mask, signal) };
+            // SAFETY: as above. The host may have started us with the signal blocked.
+            unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &action.sa_mask, ptr::null_mut()) };
+        }
+
+        /// Starts a thread that leaves every signal to the main one.
+        pub fn spawn_without_signals(stack_bytes: usize, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+            // SAFETY: a signal set is plain integers.
+            let [mut all, mut before]: [libc::sigset_t; 2] = unsafe { mem::zeroed() };
+            // SAFETY: the set is live.
+            unsafe { libc::sigfillset(&mut all) };
+            // SAFETY: both sets are live. A new thread inherits the mask.
+            unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before) };
+            let spawned = std::thread::Builder::new().stack_size(stack_bytes).spawn(work);
+            // SAFETY: the set is live.
+            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut()) };
+            spawned.map(drop)
+        }
+    }
 
     use libc::c_int;
     use std::ffi::CString;
     use std::fs::File;
     use std::hash::{BuildHasher, RandomState};
-    use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+    use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
     use std::os::unix::ffi::OsStrExt;
     use std::path::Path;
-    use std::sync::atomic::{AtomicI32, Ordering};
-    use std::time::Instant;
     use std::{io, mem, ptr};
 
-    pub use platform::{Birth, grow_pipe, pipes_have_paths, processes};
-
-    pub type Pid = libc::pid_t;
-
-    /// The signals that stop a server, with the names that Bash knows them by.
-    pub const STOP_SIGNALS: [(c_int, &str); 4] =
-        [(libc::SIGINT, "INT"), (libc::SIGTERM, "TERM"), (libc::SIGHUP, "HUP"), (libc::SIGPIPE, "PIPE")];
-
-    /// What one sleep waits for and, afterwards, what is ready.
-    ///
-    /// This is select(2), because on macOS poll(2) misses the closing of a FIFO, and refuses some devices.
-    pub struct Poll {
-        readers: libc::fd_set,
-        writers: libc::fd_set,
-        end: RawFd,
-        deadline: Option<Instant>,
-    }
-
-    impl Poll {
-        pub fn new() -> Poll {
-            // SAFETY: an fd_set is an array of integers, and all zeros is the empty set.
-            let empty = unsafe { mem::zeroed() };
-            Poll { readers: empty, writers: empty, end: 0, deadline: None }
-        }
-
-        /// On a pipe's writing end, this waits for the last reader to go.
-        pub fn read(&mut self, file: &File) {
-            self.end = self.end.max(insert(&mut self.readers, file) + 1);
-        }
-
-        pub fn write(&mut self, file: &File) {
-            self.end = self.end.max(insert(&mut self.writers, file) + 1);
-        }
-
-        pub fn until(&mut self, deadline: Option<Instant>) {
-            self.deadline = self.deadline.into_iter().chain(deadline).min();
-        }
-
-        /// After a signal nothing is ready, so callers check their deadlines either way.
-        pub fn sleep(&mut self) {
-            let mut timeout = self.deadline.map(|deadline| {
-                // Round up, or the last microsecond is a busy loop. macOS refuses very long waits.
-                let micros = deadline.saturating_duration_since(Instant::now()).as_nanos().div_ceil(1000);
-                timeval(micros.min(86_400_000_000) as u64)
-            });
-            let timeout = timeout.as_mut().map_or(ptr::null_mut(), ptr::from_mut);
-            // SAFETY: the sets and the timeout are exclusively borrowed, and `insert`
-            // has kept `end` within the sets.
-            if unsafe { libc::select(self.end, &mut self.readers, &mut self.writers, ptr::null_mut(), timeout) } < 0 {
-                *self = Poll::new();
-            }
-        }
-
-        pub fn can_read(&self, file: &File) -> bool {
-            // SAFETY: the descriptor is below `end`, so within the set.
-            file.as_raw_fd() < self.end && unsafe { libc::FD_ISSET(file.as_raw_fd(), &self.readers) }
-        }
-
-        pub fn can_write(&self, file: &File) -> bool {
-            // SAFETY: as above.
-            file.as_raw_fd() < self.end && unsafe { libc::FD_ISSET(file.as_raw_fd(), &self.writers) }
-        }
-    }
-
-    fn insert(set: &mut libc::fd_set, file: &File) -> RawFd {
-        let fd = file.as_raw_fd();
-        assert!((fd as usize) < libc::FD_SETSIZE, "`detach` limits descriptors to what select takes");
-        // SAFETY: the descriptor is within the set.
-        unsafe { libc::FD_SET(fd, set) };
-        fd
-    }
+    #[cfg(target_os = "linux")]
+    pub use linux::*;
+    #[cfg(target_os = "macos")]
+    pub use macos::*;
+    pub use poll::Poll;
+    pub use process::{Pid, Process, group_of, session_of, signal_group};
+    pub use signals::{STOP_SIGNALS, catch_signals, ignore_signals, spawn_without_signals};
 
     fn timeval(micros: u64) -> libc::timeval {
         libc::timeval { tv_sec: (micros / 1_000_000) as _, tv_usec: (micros % 1_000_000) as _ }
@@ -8585,19 +10847,37 @@ mod sys {
     pub fn detach() {
         // SAFETY: takes no arguments. It fails only if we lead a group, which serves as well.
         unsafe { libc::setsid() };
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: the pointer is to a live rlimit.
-        unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+        let mut limit = open_files_rlimit();
         limit.rlim_cur = limit.rlim_max.min(libc::FD_SETSIZE as _);
-        // SAFETY: as above.
+        // SAFETY: the pointer is to a live rlimit.
         unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
         // SAFETY: takes a number.
         let inherited = unsafe { libc::umask(0) };
         // SAFETY: takes a number. The author's mask must not lock us out of our own files.
         unsafe { libc::umask(inherited & 0o077) };
         extern "C" fn interrupt(_: c_int) {}
-        handle(libc::SIGALRM, interrupt as *const () as _);
-        handle(libc::SIGXFSZ, libc::SIG_IGN);
+        signals::handle(libc::SIGALRM, interrupt as *const () as _);
+        signals::handle(libc::SIGXFSZ, libc::SIG_IGN);
+    }
+
+    /// How many descriptors we may have open.
+    pub fn max_open_files() -> usize {
+        open_files_rlimit().rlim_cur.min(libc::FD_SETSIZE as _) as usize
+    }
+
+    fn open_files_rlimit() -> libc::rlimit {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the pointer is to a live rlimit.
+        unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+        limit
+    }
+
+    /// Whether nobody can ever read what is written to this pipe or socket.
+    pub fn has_no_reader(writer: &File) -> bool {
+        let mut entry = libc::pollfd { fd: writer.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+        // SAFETY: the pointer is to one live pollfd.
+        unsafe { libc::poll(&mut entry, 1, 0) };
+        entry.revents & (libc::POLLERR | libc::POLLHUP) != 0
     }
 
     /// A copy of a descriptor that the shell passed to us.
@@ -8626,51 +10906,6 @@ mod sys {
         let written = io::Write::write(&mut file, bytes);
         set_timer(0);
         written
-    }
-
-    static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
-
-    /// Returns a pipe that receives the number of each INT, TERM or HUP sent to us.
-    pub fn catch_signals() -> io::Result<File> {
-        extern "C" fn forward(signal: c_int) {
-            // SAFETY: write(2) is safe in a handler, and the byte outlives the call.
-            unsafe { libc::write(SIGNAL_PIPE.load(Ordering::Relaxed), [signal as u8].as_ptr().cast(), 1) };
-        }
-        let (reader, writer) = pipe()?;
-        set_nonblocking(&writer)?;
-        SIGNAL_PIPE.store(writer.into_raw_fd(), Ordering::Relaxed);
-        STOP_SIGNALS[..3].iter().for_each(|(signal, _)| handle(*signal, forward as *const () as _));
-        Ok(reader)
-    }
-
-    pub fn ignore_signals() {
-        STOP_SIGNALS.iter().for_each(|(signal, _)| handle(*signal, libc::SIG_IGN));
-    }
-
-    /// Without SA_RESTART, so that the signal ends a blocked call.
-    fn handle(signal: c_int, handler: libc::sighandler_t) {
-        // SAFETY: a sigaction of zeros has no flags and an empty mask.
-        let mut action: libc::sigaction = unsafe { mem::zeroed() };
-        action.sa_sigaction = handler;
-        // SAFETY: the action is live, and each of our handlers is safe to run at any moment.
-        unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
-        // SAFETY: the action's mask is a live set.
-        unsafe { libc::sigaddset(&mut action.sa_mask, signal) };
-        // SAFETY: as above. The host may have started us with the signal blocked.
-        unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &action.sa_mask, ptr::null_mut()) };
-    }
-
-    /// Starts a thread, if it can, that leaves every signal to the main one.
-    pub fn spawn_without_signals(work: impl FnOnce() + Send + 'static) {
-        // SAFETY: a signal set is plain integers.
-        let [mut all, mut before]: [libc::sigset_t; 2] = unsafe { mem::zeroed() };
-        // SAFETY: the set is live.
-        unsafe { libc::sigfillset(&mut all) };
-        // SAFETY: both sets are live. A new thread inherits the mask.
-        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before) };
-        let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(work);
-        // SAFETY: the set is live.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut()) };
     }
 
     /// The reading end, then the writing end.
@@ -8716,26 +10951,6 @@ mod sys {
         (!found.is_null()).then(|| found.addr() - bytes.as_ptr().addr())
     }
 
-    /// Only `group::Group` may call this: it knows which groups are ours to signal.
-    /// Returns whether the group exists. EPERM says that it does, and macOS says it of zombies.
-    pub fn signal_group(group: Pid, signal: c_int) -> bool {
-        assert!(group > 1, "0 and 1 would mean our own group and every process");
-        // SAFETY: takes numbers.
-        !checked(unsafe { libc::kill(-group, signal) }).is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
-    }
-
-    /// Pid 0 is this process.
-    pub fn group_of(pid: Pid) -> Option<Pid> {
-        // SAFETY: takes a number.
-        checked(unsafe { libc::getpgid(pid) }).ok()
-    }
-
-    /// Pid 0 is this process.
-    pub fn session_of(pid: Pid) -> Option<Pid> {
-        // SAFETY: takes a number.
-        checked(unsafe { libc::getsid(pid) }).ok()
-    }
-
     pub fn user() -> u32 {
         // SAFETY: takes no arguments.
         unsafe { libc::geteuid() }
@@ -8756,156 +10971,107 @@ mod sys {
         let (year, month) = (at.tm_year + 1900, at.tm_mon + 1);
         format!("{year}-{month:02}-{:02} {:02}:{:02}:{:02}", at.tm_mday, at.tm_hour, at.tm_min, at.tm_sec)
     }
-
-    pub struct Process {
-        pub pid: Pid,
-        pub parent: Pid,
-        pub group: Pid,
-        pub is_zombie: bool,
-    }
-
-    #[cfg(target_os = "linux")]
-    mod platform {
-        use super::{Pid, Process, session_of};
-        use std::fs::{self, File};
-        use std::os::fd::AsRawFd;
-        use std::os::unix::fs::FileExt;
-
-        /// Whether the shell can open our pipes as /proc/PID/fd/N, which needs no disk.
-        pub fn pipes_have_paths() -> bool {
-            // SAFETY: this request takes no further argument.
-            let visible = unsafe { libc::prctl(libc::PR_GET_DUMPABLE) } == 1;
-            // A /proc from another pid namespace would name some other process.
-            visible && fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string())
-        }
-
-        /// Lets a tool with much to say write more between our reads. Failure only costs time.
-        pub fn grow_pipe(pipe: &File) {
-            // SAFETY: takes numbers.
-            unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
-        }
-
-        pub fn processes(session: Pid) -> Vec<Process> {
-            let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-            let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-            let describe = |pid| {
-                let status = Birth::of(pid)?.status()?;
-                let mut fields = status.split(' ');
-                let (state, parent, group) = (fields.next()?, fields.next()?, fields.next()?);
-                // A process whose first thread has ended also shows as Z.
-                let is_zombie = state == "Z" && fields.nth(14)? == "1";
-                Some(Process { pid, parent: parent.parse().ok()?, group: group.parse().ok()?, is_zombie })
-            };
-            pids.filter(|pid| session_of(*pid) == Some(session)).filter_map(describe).collect()
-        }
-
-        /// A handle on one process that no later owner of its pid can answer for.
-        pub struct Birth(File);
-
-        impl Birth {
-            pub fn of(pid: Pid) -> Option<Birth> {
-                File::open(format!("/proc/{pid}/stat")).ok().map(Birth)
-            }
-
-            /// Whether this forked Bash has surely had no child and has no EXIT trap.
-            ///
-            /// Any reaped child would have had page faults. An EXIT trap makes Bash catch the
-            /// fatal signals. A kernel that leaves these fields at 0 proves nothing.
-            pub fn can_only_exit(&self) -> bool {
-                const FORKED_WITHOUT_EXEC: u64 = 0x40;
-                let bit = |signal: libc::c_int| 1 << (signal - 1);
-                let status = self.status().unwrap_or_default();
-                let field = |number: usize| status.split(' ').nth(number - 3)?.parse::<u64>().ok();
-                let (flags, faults, childrens_faults, caught) = (field(9), field(10), field(11), field(34));
-                flags.is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0)
-                    && faults > Some(0)
-                    && childrens_faults == Some(0)
-                    && caught.is_some_and(|caught| caught & !bit(libc::SIGINT) == bit(libc::SIGCHLD))
-            }
-
-            /// The fields of proc_pid_stat(5) from `state` on.
-            fn status(&self) -> Option<String> {
-                let mut line = [0; 512];
-                let length = self.0.read_at(&mut line, 0).ok()?;
-                Some(String::from_utf8_lossy(&line[..length]).rsplit_once(") ")?.1.to_owned())
-            }
-        }
-    }
-
-    #[cfg(target_os = "macos")]
-    mod platform {
-        use super::{Pid, Process, session_of};
-
-        pub fn pipes_have_paths() -> bool {
-            false
-        }
-
-        pub fn grow_pipe(_: &std::fs::File) {}
-
-        /// Also the zombies of other sessions: here, nothing tells a zombie's session.
-        pub fn processes(session: Pid) -> Vec<Process> {
-            // SAFETY: with no buffer, the call only counts.
-            let count = unsafe { libc::proc_listallpids(std::ptr::null_mut(), 0) };
-            let mut pids: Vec<Pid> = vec![0; count.max(0) as usize + 64];
-            // SAFETY: the size, in bytes, is the buffer's own.
-            unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as _) };
-            let describe = |pid| {
-                // SAFETY: the structure is all integers.
-                let mut info: libc::proc_bsdshortinfo = unsafe { std::mem::zeroed() };
-                // Unlike the long form, this one describes other users' processes, such as `sudo`.
-                let (form, with_zombies, size) = (libc::PROC_PIDT_SHORTBSDINFO, 1, size_of_val(&info) as _);
-                // SAFETY: the pointer and the size are those of `info`.
-                let filled = unsafe { libc::proc_pidinfo(pid, form, with_zombies, (&raw mut info).cast(), size) };
-                let (parent, group) = (info.pbsi_ppid as _, info.pbsi_pgid as _);
-                (filled == size).then_some(Process { pid, parent, group, is_zombie: info.pbsi_status == libc::SZOMB })
-            };
-            let may_belong = |pid: &Pid| *pid > 0 && session_of(*pid).is_none_or(|id| id == session);
-            pids.into_iter().filter(may_belong).filter_map(describe).collect()
-        }
-
-        /// Nothing here can show that a process has had no children.
-        pub struct Birth;
-
-        impl Birth {
-            pub fn of(_: Pid) -> Option<Birth> {
-                Some(Birth)
-            }
-
-            pub fn can_only_exit(&self) -> bool {
-                false
-            }
-        }
-    }
 }
 
-use crate::util::{json, log};
+use catalog::Catalog;
+use dispatch::{Dispatcher, Engine};
+use exec::group::{self, Group, Groups, Session};
+use exec::nesting::Marker;
+use exec::{Runner, ServerShell, call_dir};
+use shell::{Mode, Order, Records, Request, STAMP};
+use std::io::{self, Read, Write};
+use std::path::Path;
 use std::process::ExitCode;
-
-/// The shim carries the same stamp, and each refuses any other.
-const VERSION: &str = "0.1.0";
+use std::rc::Rc;
+use util::{json, log, text};
 
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     let texts: Vec<_> = words.iter().map(|word| word.to_str().unwrap_or_default()).collect();
-    let done = match texts[..] {
-        ["--version"] => return modes::print(&format!("mcpserver_core {VERSION}\n")),
-        _ if !json::is_faithful() => Err("rebuild this helper with the serde_json features \
-            preserve_order and arbitrary_precision"
-            .to_owned()),
-        ["engine" | "ask" | "sweep" | "expire", stamp, ..] if stamp != VERSION => {
-            Err(format!("this helper is version {VERSION}, but the shim is version {stamp}"))
+    let status = match texts[..] {
+        ["--version"] => Ok(print(concat!("mcpserver_core ", "0.1.0", "\n"))),
+        _ if !json::is_faithful() => {
+            Err("rebuild this helper with the serde_json features preserve_order and arbitrary_precision".to_owned())
         }
-        ["engine", _, client, _] => modes::engine(client, words[3].as_ref()),
-        ["ask", _] => return modes::ask(),
-        ["sweep", _, _] => return modes::sweep(words[2].as_ref()),
-        ["expire", _, pid] => return modes::expire(pid),
-        _ => Err("this is the helper that mcpserver_core.sh starts. \
-            Source that file in a Bash script, and run the script."
-            .to_owned()),
+        ["engine" | "answer" | "sweep" | "expire", stamp, ..] if stamp != STAMP => {
+            Err(format!("this helper is version {STAMP}, but the shim is version {stamp}"))
+        }
+        ["engine", _, stdout, _] => {
+            run_engine(stdout, words[3].as_ref()).map_err(|error| format!("cannot start: {}", text::reason(&error)))
+        }
+        ["answer", _] => Ok(answer()),
+        ["sweep", _, _] => Ok(sweep(words[2].as_ref())),
+        ["expire", _, pid] => Ok(expire(pid)),
+        _ => Err("this is the helper that mcpserver_core.sh starts. Source that file in a Bash script.".to_owned()),
     };
-    if let Err(message) = &done {
-        log::tell(message);
-    }
+    let status = status.map_err(|message| log::tell(&message)).unwrap_or(2);
     log::flush();
-    ExitCode::from(if done.is_ok() { 0 } else { 2 })
+    status.into()
+}
+
+/// Serves, or does the one thing that a public function or a command line asks.
+/// `stdout` is the descriptor of the shell's stdout; ours is the lifeline.
+fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
+    let session = Session::current();
+    sys::detach();
+    let (stdout, signals) = (sys::duplicate(stdout.parse().unwrap_or(-1))?, sys::catch_signals()?);
+    let (mut shell, script) = ServerShell::greet(tmpdir)?;
+    let script = Rc::new(script);
+    let catalog = Catalog::new(script.clone());
+    log::configure(&catalog.settings.log_files, catalog.settings.logs_to_stderr);
+    let operand = |index: usize| script.operands.get(index).map(String::as_str);
+    let is_check = script.mode == Mode::Cli && operand(0) == Some("check");
+    if !catalog.startup_errors.is_empty() && !is_check {
+        catalog.startup_errors.iter().for_each(|error| log::tell(error));
+        shell.order(Order::Dismiss { status: 1, signal: None });
+        return Ok(0);
+    }
+    let outer_call_dir = script.outer_call_dir.as_deref().filter(|path| call_dir::is_named_like_one(path));
+    let _marker = outer_call_dir.and_then(|call_dir| Marker::place(call_dir, &shell.prefix));
+    let runner = Runner::new(shell, script.clone(), session, catalog.settings.max_parallel);
+    let mut engine = Engine::new(Dispatcher::new(catalog, runner), stdout, signals);
+    let first = operand(0).unwrap_or_default();
+    let status = match &script.mode {
+        Mode::Serve => {
+            mcp::serve(&mut engine);
+            0
+        }
+        Mode::Cli => cli::commands::run(&mut engine),
+        Mode::ProcessRequest => cli::functions::process_request(&mut engine, first),
+        Mode::Validate => cli::functions::validate(&mut engine, first, operand(1).unwrap_or_default()),
+        Mode::Handle(method) => cli::functions::handle(&mut engine, method, first, operand(1)),
+    };
+    engine.finish(status);
+    Ok(0)
+}
+
+/// Answers one request from a shell that no running helper answers.
+fn answer() -> u8 {
+    let mut bytes = Vec::new();
+    let record = io::stdin().read_to_end(&mut bytes).ok().and_then(|_| Records::of(bytes).next());
+    record.map_or(1, |record| print(&exec::requests::answer(Request::decode(record)).into_code()))
+}
+
+/// Cleans up after a helper that was killed.
+fn sweep(prefix: &Path) -> u8 {
+    sys::ignore_signals();
+    call_dir::sweep(prefix, Session::current(), group::GRACE);
+    0
+}
+
+/// Gives the script's EXIT trap its grace. Returns 3 if it had to be killed.
+fn expire(pid: &str) -> u8 {
+    sys::ignore_signals();
+    let session = Session::current();
+    let Some(trap) = pid.parse().ok().and_then(|pid| Group::led_by(pid, session)) else { return 0 };
+    if group::wait_until(group::GRACE, || !trap.leader_lives()) {
+        return 0;
+    }
+    Groups::new(session, [trap]).kill_and_wait();
+    3
+}
+
+fn print(text: &str) -> u8 {
+    let mut stdout = io::stdout();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_err().into()
 }

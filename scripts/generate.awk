@@ -6,7 +6,9 @@ BEGIN {
     close("src/main.rs")
     print "//!\n//! Its parts, in order. Each folder uses only those after it.\n//!\n//! ```text"
     print_map("src/main.rs", "")
-    print "//! ```\n\n// A first start builds this file with the manifest and the locked versions below.\n//"
+    print "//! ```\n\n// A first start builds this file with the script, the manifest and the locked versions below.\n//"
+    while ((getline line < "src/shell/build.sh") > 0) if (line !~ /^(# shellcheck.*)?$/) print "//build " line
+    print "//"
     print_manifest()
     print "//"
     print_locked()

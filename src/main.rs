@@ -5,8 +5,6 @@
 
 #![deny(unsafe_code)]
 
-mod modes;
-
 mod cli;
 
 mod mcp;
@@ -26,34 +24,105 @@ mod util;
 #[allow(unsafe_code)]
 mod sys;
 
-use crate::util::{json, log};
+use catalog::Catalog;
+use dispatch::{Dispatcher, Engine};
+use exec::group::{self, Group, Groups, Session};
+use exec::nesting::Marker;
+use exec::{Runner, ServerShell, call_dir};
+use shell::{Mode, Order, Records, Request, STAMP};
+use std::io::{self, Read, Write};
+use std::path::Path;
 use std::process::ExitCode;
-
-/// The shim carries the same stamp, and each refuses any other.
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+use std::rc::Rc;
+use util::{json, log, text};
 
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     let texts: Vec<_> = words.iter().map(|word| word.to_str().unwrap_or_default()).collect();
-    let done = match texts[..] {
-        ["--version"] => return modes::print(&format!("mcpserver_core {VERSION}\n")),
-        _ if !json::is_faithful() => Err("rebuild this helper with the serde_json features \
-            preserve_order and arbitrary_precision"
-            .to_owned()),
-        ["engine" | "ask" | "sweep" | "expire", stamp, ..] if stamp != VERSION => {
-            Err(format!("this helper is version {VERSION}, but the shim is version {stamp}"))
+    let status = match texts[..] {
+        ["--version"] => Ok(print(concat!("mcpserver_core ", env!("CARGO_PKG_VERSION"), "\n"))),
+        _ if !json::is_faithful() => {
+            Err("rebuild this helper with the serde_json features preserve_order and arbitrary_precision".to_owned())
         }
-        ["engine", _, client, _] => modes::engine(client, words[3].as_ref()),
-        ["ask", _] => return modes::ask(),
-        ["sweep", _, _] => return modes::sweep(words[2].as_ref()),
-        ["expire", _, pid] => return modes::expire(pid),
-        _ => Err("this is the helper that mcpserver_core.sh starts. \
-            Source that file in a Bash script, and run the script."
-            .to_owned()),
+        ["engine" | "answer" | "sweep" | "expire", stamp, ..] if stamp != STAMP => {
+            Err(format!("this helper is version {STAMP}, but the shim is version {stamp}"))
+        }
+        ["engine", _, stdout, _] => {
+            run_engine(stdout, words[3].as_ref()).map_err(|error| format!("cannot start: {}", text::reason(&error)))
+        }
+        ["answer", _] => Ok(answer()),
+        ["sweep", _, _] => Ok(sweep(words[2].as_ref())),
+        ["expire", _, pid] => Ok(expire(pid)),
+        _ => Err("this is the helper that mcpserver_core.sh starts. Source that file in a Bash script.".to_owned()),
     };
-    if let Err(message) = &done {
-        log::tell(message);
-    }
+    let status = status.map_err(|message| log::tell(&message)).unwrap_or(2);
     log::flush();
-    ExitCode::from(if done.is_ok() { 0 } else { 2 })
+    status.into()
+}
+
+/// Serves, or does the one thing that a public function or a command line asks.
+/// `stdout` is the descriptor of the shell's stdout; ours is the lifeline.
+fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
+    let session = Session::current();
+    sys::detach();
+    let (stdout, signals) = (sys::duplicate(stdout.parse().unwrap_or(-1))?, sys::catch_signals()?);
+    let (mut shell, script) = ServerShell::greet(tmpdir)?;
+    let script = Rc::new(script);
+    let catalog = Catalog::new(script.clone());
+    log::configure(&catalog.settings.log_files, catalog.settings.logs_to_stderr);
+    let operand = |index: usize| script.operands.get(index).map(String::as_str);
+    let is_check = script.mode == Mode::Cli && operand(0) == Some("check");
+    if !catalog.startup_errors.is_empty() && !is_check {
+        catalog.startup_errors.iter().for_each(|error| log::tell(error));
+        shell.order(Order::Dismiss { status: 1, signal: None });
+        return Ok(0);
+    }
+    let outer_call_dir = script.outer_call_dir.as_deref().filter(|path| call_dir::is_named_like_one(path));
+    let _marker = outer_call_dir.and_then(|call_dir| Marker::place(call_dir, &shell.prefix));
+    let runner = Runner::new(shell, script.clone(), session, catalog.settings.max_parallel);
+    let mut engine = Engine::new(Dispatcher::new(catalog, runner), stdout, signals);
+    let first = operand(0).unwrap_or_default();
+    let status = match &script.mode {
+        Mode::Serve => {
+            mcp::serve(&mut engine);
+            0
+        }
+        Mode::Cli => cli::commands::run(&mut engine),
+        Mode::ProcessRequest => cli::functions::process_request(&mut engine, first),
+        Mode::Validate => cli::functions::validate(&mut engine, first, operand(1).unwrap_or_default()),
+        Mode::Handle(method) => cli::functions::handle(&mut engine, method, first, operand(1)),
+    };
+    engine.finish(status);
+    Ok(0)
+}
+
+/// Answers one request from a shell that no running helper answers.
+fn answer() -> u8 {
+    let mut bytes = Vec::new();
+    let record = io::stdin().read_to_end(&mut bytes).ok().and_then(|_| Records::of(bytes).next());
+    record.map_or(1, |record| print(&exec::requests::answer(Request::decode(record)).into_code()))
+}
+
+/// Cleans up after a helper that was killed.
+fn sweep(prefix: &Path) -> u8 {
+    sys::ignore_signals();
+    call_dir::sweep(prefix, Session::current(), group::GRACE);
+    0
+}
+
+/// Gives the script's EXIT trap its grace. Returns 3 if it had to be killed.
+fn expire(pid: &str) -> u8 {
+    sys::ignore_signals();
+    let session = Session::current();
+    let Some(trap) = pid.parse().ok().and_then(|pid| Group::led_by(pid, session)) else { return 0 };
+    if group::wait_until(group::GRACE, || !trap.leader_lives()) {
+        return 0;
+    }
+    Groups::new(session, [trap]).kill_and_wait();
+    3
+}
+
+fn print(text: &str) -> u8 {
+    let mut stdout = io::stdout();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_err().into()
 }

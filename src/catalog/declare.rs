@@ -1,13 +1,10 @@
 //! Reads what a script declares inline: `mcp_tool`, `mcp_define_tools`, `mcp_define_server`.
 
-use crate::catalog::tool;
-use crate::catalog::tool::{Parameter, Tool};
-use crate::schema;
-use crate::schema::validate;
-use crate::schema::validate::Rejection;
-use crate::shell::arguments::Kind;
-use crate::shell::setup::Setup;
-use crate::shell::{arguments, setup};
+use super::settings;
+use super::tool::{self, Parameter, Tool};
+use crate::schema::{self, Rejection};
+use crate::shell::variables::{self, Kind};
+use crate::shell::{Declaration, Script};
 use crate::util::json;
 use serde_json::{Map, Value, json};
 
@@ -17,20 +14,20 @@ pub struct Declared {
     pub tools: Vec<Tool>,
     /// True even for an empty list, which still stands in for the file.
     pub has_tools: bool,
-    pub mistakes: Vec<String>,
+    pub errors: Vec<String>,
 }
 
-pub fn read(setup: &Setup) -> Declared {
+pub fn read(script: &Script) -> Declared {
     let mut declared = Declared::default();
-    for setup::Declaration { function, place, words } in &setup.declarations {
+    for Declaration { function, place, words } in &script.declarations {
         declared.has_tools |= function != "mcp_define_server";
-        let mut mistakes = Vec::new();
+        let mut errors = Vec::new();
         let done = match function.as_str() {
-            "mcp_tool" => declared.tool(place, words, setup, &mut mistakes),
+            "mcp_tool" => declared.tool(place, words, script, &mut errors),
             _ => declared.document(function, place, words),
         };
-        mistakes.extend(done.err());
-        declared.mistakes.extend(mistakes.iter().map(|mistake| format!("{place}: {function}: {mistake}")));
+        errors.extend(done.err());
+        declared.errors.extend(errors.iter().map(|error| format!("{place}: {function}: {error}")));
     }
     declared
 }
@@ -52,7 +49,7 @@ impl Declared {
         Ok(())
     }
 
-    fn tool(&mut self, place: &str, words: &[String], setup: &Setup, mistakes: &mut Vec<String>) -> Result<(), String> {
+    fn tool(&mut self, place: &str, words: &[String], script: &Script, errors: &mut Vec<String>) -> Result<(), String> {
         let (name, description, rest) = match words {
             [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
             _ => return Err("give it a name and then a description".into()),
@@ -62,19 +59,19 @@ impl Declared {
         let mut rest = rest.iter();
         while let Some(word) = rest.next() {
             if word.starts_with("--") {
-                mistakes.extend(option(&mut entry, word, &mut rest).err());
+                errors.extend(option(&mut entry, word, &mut rest).err());
                 continue;
             }
-            match parameter(word, setup) {
+            match parameter(word, script) {
                 Ok((new, ..)) if parameters.iter().any(|known| known.variable == new.variable) => {
-                    mistakes.push(format!("two parameters are named {}; rename one", new.variable));
+                    errors.push(format!("two parameters are named {}; rename one", new.variable));
                 }
                 Ok((new, schema, is_required)) => {
                     required.extend(is_required.then(|| new.name.clone()));
                     properties.insert(new.name.clone(), schema);
                     parameters.push(new);
                 }
-                Err(mistake) => mistakes.push(format!("parameter '{}': {mistake}", word.trim())),
+                Err(error) => errors.push(format!("parameter '{}': {error}", word.trim())),
             }
         }
         entry["inputSchema"] = json!({"type": "object", "properties": properties});
@@ -83,7 +80,7 @@ impl Declared {
         }
         entry["inputSchema"]["additionalProperties"] = false.into();
         let mut tool = Tool::new(entry, place, 0);
-        tool.parameters = parameters;
+        (tool.is_inline, tool.parameters) = (true, parameters);
         if !tool.has_callable_name() {
             return Err(format!(
                 "the name '{name}' must start with a letter or _, and hold only letters, digits, _, - and ."
@@ -105,7 +102,7 @@ fn option<'a>(entry: &mut Value, word: &'a str, rest: &mut impl Iterator<Item = 
         "--destructive" if attached.is_none() => entry["annotations"]["destructiveHint"] = true.into(),
         "--title" => entry["title"] = value()?.into(),
         "--timeout" => {
-            let seconds = setup::seconds(value()?).map_err(|rule| format!("--timeout {rule}"))?;
+            let seconds = settings::seconds(value()?).map_err(|rule| format!("--timeout {rule}"))?;
             entry["_meta"][tool::TIMEOUT] = json::parse(seconds.as_secs_f64().to_string()).unwrap_or_default();
         }
         "--output" => {
@@ -130,12 +127,12 @@ fn option<'a>(entry: &mut Value, word: &'a str, rest: &mut impl Iterator<Item = 
 
 /// Parses `name[:type][?|=default] [{keywords}] description`.
 /// Returns the parameter, its schema, and whether it is required.
-fn parameter(text: &str, setup: &Setup) -> Result<(Parameter, Value, bool), String> {
+fn parameter(text: &str, script: &Script) -> Result<(Parameter, Value, bool), String> {
     let (name, rest) = take_word(text.trim(), ":?=");
     let (declared, rest) = rest.strip_prefix(':').map_or(("string", rest), |rest| take_word(rest, "?="));
     let variable = name.replace('-', "_");
-    arguments::check_name(&variable)?;
-    if setup.is_read_only(&variable) {
+    variables::check_name(&variable)?;
+    if script.is_read_only(&variable) {
         return Err(format!("the script has a read-only variable {variable}; rename one of the two"));
     }
     let (base, is_list) = declared.strip_suffix("[]").map_or((declared, false), |base| (base, true));
@@ -187,7 +184,7 @@ fn parameter(text: &str, setup: &Setup) -> Result<(Parameter, Value, bool), Stri
     let compiled = enforceable(&schema)?;
     if let Some(default) = &default {
         schema["default"] = default.clone();
-        if let Err(Rejection::Invalid(why) | Rejection::Undecided(why)) = validate::check(&compiled, default, name) {
+        if let Err(Rejection::Invalid(why) | Rejection::Undecided(why)) = schema::check(&compiled, default, name) {
             return Err(format!("its default does not fit. {why}"));
         }
     }
@@ -224,25 +221,4 @@ fn take_word<'a>(text: &'a str, ends: &str) -> (&'a str, &'a str) {
 fn enforceable(schema: &Value) -> Result<schema::Schema, String> {
     let mut compiled = schema::compile(schema);
     compiled.errors.pop().map_or(Ok(compiled), |cause| Err(format!("its schema cannot be enforced: {cause}")))
-}
-
-/// Bash code that makes each parameter a variable of the call.
-pub fn variables(parameters: &[Parameter], given: &Value, setup: &Setup) -> Result<String, String> {
-    if parameters.is_empty() {
-        return Ok(String::new());
-    }
-    // Globals, since Bash may drop locals before an EXIT trap. Each scope may hold one of that name.
-    let names = parameters.iter().map(|parameter| parameter.variable.as_str()).collect::<Vec<_>>().join(" ");
-    let references = if setup.bash_version >= (4, 3) { format!("builtin unset -n {names};") } else { "".into() };
-    let mut code = format!("{references}builtin unset -v {names}||builtin exit\n").repeat(setup.scopes);
-    for Parameter { name, variable, kind, is_list, default } in parameters {
-        let value = given.get(name).or(default.as_ref());
-        let assign = if *is_list { arguments::list } else { arguments::scalar };
-        code += &assign(variable, *kind, value).map_err(|problem| format!("{name} {problem}"))?;
-        // Before 4.4, nounset takes an empty array for an unset one.
-        if *is_list && arguments::items(value).is_empty() && setup.bash_version < (4, 4) {
-            code += "\nbuiltin set +u\n";
-        }
-    }
-    Ok(code + "\n")
 }

@@ -2,7 +2,7 @@
 
 use crate::catalog::Catalog;
 use crate::catalog::tool::Tool;
-use crate::shell::setup::ROUTER;
+use crate::shell::ROUTER;
 use crate::util::{json, log};
 use serde_json::Value;
 use std::collections::HashSet;
@@ -16,20 +16,20 @@ pub enum Level {
 }
 
 pub fn findings(catalog: &Catalog) -> Vec<(Level, String)> {
-    let broken = catalog.mistakes.iter().cloned().chain(catalog.breakages());
+    let broken = catalog.startup_errors.iter().cloned().chain(catalog.read_errors());
     let mut findings: Vec<_> = broken.map(|text| (Level::Severe, text)).collect();
     let info = catalog.server_info();
     if !info["name"].is_string() || !info["version"].is_string() {
         findings
             .push((Level::Severe, "serverInfo needs a name and a version, as strings, or clients refuse it".into()));
     }
-    findings.extend(catalog.oversights().map(|text| (Level::Note, text)));
+    findings.extend(catalog.ignored().map(|text| (Level::Note, text)));
     for tool in catalog.tools() {
         let place = format!("{}: tool {}", tool.source, if tool.name.is_empty() { &tool.position } else { &tool.name });
         let found = entry(tool).into_iter().map(|text| (Level::Severe, text)).chain(usage(catalog, tool));
         findings.extend(found.map(|(level, text)| (level, format!("{place}: {text}"))));
     }
-    let mut functions: Vec<_> = catalog.setup.functions.iter().filter_map(|name| name.strip_prefix("tool_")).collect();
+    let mut functions: Vec<_> = catalog.script.functions().filter_map(|name| name.strip_prefix("tool_")).collect();
     functions.sort_unstable();
     for name in functions {
         if [Some(name), name.strip_suffix("_cancel")].iter().flatten().all(|name| catalog.named(name).is_empty()) {
@@ -46,14 +46,14 @@ pub fn no_function(tool: &Tool) -> String {
 
 /// Tells each severe finding on stderr, once for as long as it lasts.
 #[derive(Default)]
-pub struct Teller {
-    edition: u64,
+pub struct LintReporter {
+    generation: u64,
     told: HashSet<String>,
 }
 
-impl Teller {
-    pub fn tell(&mut self, catalog: &Catalog) {
-        if std::mem::replace(&mut self.edition, catalog.edition) == catalog.edition {
+impl LintReporter {
+    pub fn report(&mut self, catalog: &Catalog) {
+        if std::mem::replace(&mut self.generation, catalog.generation) == catalog.generation {
             return;
         }
         let severe = findings(catalog).into_iter().filter(|(level, _)| *level == Level::Severe);
@@ -112,9 +112,9 @@ fn usage(catalog: &Catalog, tool: &Tool) -> Vec<(Level, String)> {
         let Some(schema) = schema else { continue };
         found
             .extend(schema.errors.iter().map(|cause| (Level::Severe, format!("{member} cannot be enforced: {cause}"))));
-        found.extend(schema.oversights.iter().map(|text| (Level::Fault, format!("{member} {text}"))));
+        found.extend(schema.ignored.iter().map(|text| (Level::Fault, format!("{member} {text}"))));
     }
-    found.extend(tool.limits(catalog.setup).err().map(|text| (Level::Severe, text)));
+    found.extend(tool.limits(&catalog.settings).err().map(|text| (Level::Severe, text)));
     if let [first, later @ ..] = catalog.named(&tool.name)
         && later.iter().any(|later| std::ptr::eq(&**later, tool))
     {
@@ -125,7 +125,7 @@ fn usage(catalog: &Catalog, tool: &Tool) -> Vec<(Level, String)> {
     } else if !tool.has_callable_name() {
         let rule = "the name cannot be called; start with a letter or _, and use only letters, digits, _, - and .";
         found.push((Level::Severe, rule.into()));
-    } else if tool.command(catalog.setup).is_none() {
+    } else if tool.command(&catalog.script).is_none() {
         // Servers may share a tools file, and each define only some of its functions.
         found.push((if tool.source == catalog.list_name() { Level::Fault } else { Level::Severe }, no_function(tool)));
     }

@@ -1,29 +1,47 @@
-//! The server's description and its tools, however they were declared, kept up to date.
+//! What the server offers, however it was declared, kept up to date.
 
 pub mod call;
-pub mod declare;
+mod declare;
 pub mod lint;
-pub mod providers;
-pub mod tool;
+mod providers;
+pub mod result;
+mod settings;
+mod tool;
 
-use crate::catalog::providers::Providers;
-use crate::catalog::tool::Tool;
-use crate::exec::job::{JobId, Outcome};
-use crate::exec::runner::Runner;
-use crate::mcp::protocol::{Fault, Profile};
-use crate::shell::setup::Setup;
+pub use providers::Listing;
+pub use tool::Tool;
+
+use crate::exec::Outcome;
+use crate::shell::Script;
 use crate::util::json;
-use crate::util::watched::JsonFile;
+use crate::util::json_file::JsonFile;
+use providers::Providers;
 use serde_json::{Value, json};
+use settings::Settings;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-pub struct Catalog<'a> {
-    pub setup: &'a Setup,
+/// Why a request gets no result. The text is for the client.
+pub enum Refusal {
+    InvalidParams(String),
+    UnknownTool(String),
+    Internal(String),
+}
+
+/// What a server says of itself.
+pub struct Profile {
+    pub server_info: Value,
+    pub capabilities: Value,
+    pub instructions: Option<String>,
+}
+
+pub struct Catalog {
+    pub script: Rc<Script>,
+    pub settings: Settings,
     /// Wrong settings and declarations. A server with any does not start.
-    pub mistakes: Vec<String>,
+    pub startup_errors: Vec<String>,
     /// Goes up at every change.
-    pub edition: u64,
+    generation: u64,
     config_file: Option<JsonFile>,
     inline_config: Value,
     tools_file: Option<JsonFile>,
@@ -36,46 +54,51 @@ pub struct Catalog<'a> {
     is_usable: bool,
 }
 
-impl<'a> Catalog<'a> {
-    pub fn new(setup: &'a Setup) -> Self {
-        let declared = declare::read(setup);
-        let mut mistakes = [&setup.mistakes[..], &declared.mistakes].concat();
-        if declared.has_tools && setup.tools_file.is_some() {
-            mistakes.push(
+impl Catalog {
+    pub fn new(script: Rc<Script>) -> Self {
+        let settings = Settings::read(&script.settings);
+        let declared = declare::read(&script);
+        let mut startup_errors = [&settings.errors[..], &declared.errors].concat();
+        if declared.has_tools && settings.tools_file.is_some() {
+            startup_errors.push(
                 "MCP_TOOLS_LIST_FILE is set, but the script declares its tools inline, which that \
                 variable cannot gate; drop one of the two"
                     .into(),
             );
         }
         // A server that declares its tools itself takes nothing from the folder it starts in.
-        let uses_defaults = !declared.has_tools && setup.tools_dir.is_none();
+        let uses_defaults = !declared.has_tools && settings.tools_dir.is_none();
         let file = |named: &Option<_>, default: &str| {
-            named.clone().or(uses_defaults.then(|| default.into())).map(JsonFile::new)
+            named
+                .clone()
+                .or(uses_defaults.then(|| default.into()))
+                .map(|path| JsonFile::new(path, script.outer_call_dir.as_deref()))
         };
-        let script = setup.script_name();
-        let named = json!({"serverInfo": {"name": script.strip_suffix(".sh").unwrap_or(script), "version": "1.0.0"}});
+        let name = script.name();
+        let named = json!({"serverInfo": {"name": name.strip_suffix(".sh").unwrap_or(name), "version": "1.0.0"}});
         let mut catalog = Catalog {
-            setup,
-            mistakes,
-            edition: 0,
-            config_file: file(&setup.config_file, "config.json").filter(|_| declared.server.is_none()),
+            startup_errors,
+            generation: 0,
+            config_file: file(&settings.config_file, "config.json").filter(|_| declared.server.is_none()),
             inline_config: declared.server.unwrap_or(named),
-            tools_file: file(&setup.tools_file, "tools.json").filter(|_| !declared.has_tools),
+            tools_file: file(&settings.tools_file, "tools.json").filter(|_| !declared.has_tools),
             own: declared.tools.into_iter().map(Rc::new).collect(),
-            providers: setup.tools_dir.as_deref().map(Providers::new),
+            providers: settings.tools_dir.as_deref().map(Providers::new),
             by_name: HashMap::new(),
             listing: String::new(),
             fingerprint: 0,
             is_usable: true,
+            settings,
+            script,
         };
         catalog.rebuild();
         catalog
     }
 
-    /// Looks at the files, and has new or changed providers list their tools.
-    pub fn refresh(&mut self, runner: &mut Runner) {
+    /// Looks at the files, and notes which providers are due to list their tools.
+    pub fn refresh(&mut self) {
         self.refresh_config();
-        let mut changed = self.providers.as_mut().is_some_and(|providers| providers.refresh(runner));
+        let mut changed = self.providers.as_mut().is_some_and(Providers::refresh);
         if let Some(file) = &mut self.tools_file
             && file.refresh()
         {
@@ -93,19 +116,43 @@ impl<'a> Catalog<'a> {
     }
 
     pub fn refresh_config(&mut self) {
-        self.edition += u64::from(self.config_file.as_mut().is_some_and(JsonFile::refresh));
+        self.generation += u64::from(self.config_file.as_mut().is_some_and(JsonFile::refresh));
     }
 
-    /// Takes what a provider printed when asked about itself.
-    pub fn discovered(&mut self, job: JobId, outcome: Outcome, runner: &mut Runner) {
+    /// Has the providers that failed to list their tools try once more.
+    pub fn retry_providers(&mut self) {
+        self.providers.iter_mut().for_each(Providers::retry);
+    }
+
+    pub fn has_listing_due(&self) -> bool {
+        self.providers.as_ref().is_some_and(Providers::has_listing_due)
+    }
+
+    /// What to ask a provider next. Its outcome is for `listed`.
+    pub fn next_listing(&mut self) -> Option<Listing> {
+        self.providers.as_mut()?.next_listing()
+    }
+
+    pub fn listed(&mut self, listing: &Listing, outcome: Outcome) {
         if let Some(providers) = &mut self.providers {
-            providers.heard(job, outcome, runner);
+            providers.listed(listing, outcome);
             self.rebuild();
         }
     }
 
+    /// Whether a new or changed provider has yet to answer.
     pub fn is_discovering(&self) -> bool {
+        self.providers.as_ref().is_some_and(Providers::is_discovering)
+    }
+
+    /// Whether any provider has yet to answer, if only at a second try.
+    pub fn awaits_providers(&self) -> bool {
         self.providers.as_ref().is_some_and(Providers::is_busy)
+    }
+
+    /// For the helpers that a call starts, which can no longer read these files either.
+    fn orphaned_files(&self) -> Vec<(String, String)> {
+        self.tools_file.iter().chain(&self.config_file).filter_map(JsonFile::orphaned_copy).collect()
     }
 
     pub fn tools(&self) -> impl Iterator<Item = &Rc<Tool>> {
@@ -118,21 +165,21 @@ impl<'a> Catalog<'a> {
     }
 
     /// The value of `tools` in a list result.
-    pub fn listing(&self) -> Result<&str, Fault> {
+    pub fn listing(&self) -> Result<&str, Refusal> {
         if let Some(file) = self.tools_file.as_ref().filter(|file| file.use_content().is_none()) {
-            return Err(Fault::internal(format!("Cannot read tools list: {}", file.name())));
+            return Err(Refusal::Internal(format!("Cannot read tools list: {}", file.name())));
         }
         let Some(providers) = &self.providers else { return Ok(&self.listing) };
         let failures: Vec<_> = providers.failures().map(|(file, reason)| format!("{file}: {reason}")).collect();
         if !failures.is_empty() {
-            return Err(Fault::internal(format!("Tool listing failed: {}", failures.join(" "))));
+            return Err(Refusal::Internal(format!("Tool listing failed: {}", failures.join(" "))));
         }
         let clashing = self.by_name.iter().filter(|(_, tools)| tools[1..].iter().any(|tool| tool.provider.is_some()));
         let mut clashes: Vec<_> = clashing.map(|(name, _)| self.clashes(name)).collect();
         clashes.sort();
         match clashes.is_empty() {
             true => Ok(&self.listing),
-            false => Err(Fault::internal(format!("Duplicate tool names: {}", clashes.join(" ")))),
+            false => Err(Refusal::Internal(format!("Duplicate tool names: {}", clashes.join(" ")))),
         }
     }
 
@@ -145,11 +192,11 @@ impl<'a> Catalog<'a> {
 
     /// Stands for the list as a client would get it now. None while it is not whole.
     pub fn fingerprint(&self) -> Option<u64> {
-        (!self.is_discovering() && self.trouble().is_none()).then_some(self.fingerprint)
+        (!self.is_discovering() && self.list_error().is_none()).then_some(self.fingerprint)
     }
 
     pub fn list_name(&self) -> String {
-        self.tools_file.as_ref().map_or_else(|| self.setup.script.clone(), JsonFile::name)
+        self.tools_file.as_ref().map_or_else(|| self.script.path.clone(), JsonFile::name)
     }
 
     /// Why no call can be checked against the list, if none can.
@@ -162,12 +209,12 @@ impl<'a> Catalog<'a> {
     }
 
     /// Each file or provider that cannot be read, with the cause.
-    pub fn breakages(&self) -> impl Iterator<Item = String> {
-        self.config_file.iter().filter_map(JsonFile::breakage).chain(self.list_breakages())
+    pub fn read_errors(&self) -> impl Iterator<Item = String> {
+        self.config_file.iter().filter_map(JsonFile::read_error).chain(self.list_errors())
     }
 
     /// What is passed over, and might have been meant as tools.
-    pub fn oversights(&self) -> impl Iterator<Item = String> {
+    pub fn ignored(&self) -> impl Iterator<Item = String> {
         let keyless =
             self.tools_file.iter().filter(|file| file.content().is_some_and(|all| all.get("tools").is_none()));
         let files = self.providers.iter().flat_map(|providers| &providers.passed_over);
@@ -177,13 +224,13 @@ impl<'a> Catalog<'a> {
     }
 
     /// Why the list may lack a tool.
-    pub fn trouble(&self) -> Option<String> {
-        self.list_breakages().next()
+    pub fn list_error(&self) -> Option<String> {
+        self.list_errors().next()
     }
 
-    pub fn profile(&self) -> Result<Profile, Fault> {
+    pub fn profile(&self) -> Result<Profile, Refusal> {
         if let Some(file) = self.config_file.as_ref().filter(|file| file.use_content().is_none()) {
-            return Err(Fault::internal(format!("Cannot read server configuration: {}", file.name())));
+            return Err(Refusal::Internal(format!("Cannot read server configuration: {}", file.name())));
         }
         let mut capabilities = json::given(&self.config()["capabilities"]).cloned().unwrap_or(json!({"tools": {}}));
         if self.providers.is_some() && capabilities.is_object() {
@@ -204,7 +251,7 @@ impl<'a> Catalog<'a> {
             .unwrap_or_else(|| json!({"name": "mcp-server", "version": "1.0.0"}))
     }
 
-    pub fn pin(&self) -> &Value {
+    pub fn pinned_version(&self) -> &Value {
         &self.config()["protocolVersion"]
     }
 
@@ -220,10 +267,10 @@ impl<'a> Catalog<'a> {
         self.config_file.as_ref().map_or(&self.inline_config, |file| file.content().unwrap_or(&Value::Null))
     }
 
-    fn list_breakages(&self) -> impl Iterator<Item = String> {
+    fn list_errors(&self) -> impl Iterator<Item = String> {
         let providers = self.providers.iter().flat_map(Providers::failures);
         let providers = providers.map(|(file, reason)| format!("{file}: cannot list its tools: {reason}"));
-        self.tools_file.iter().filter_map(JsonFile::breakage).chain(providers)
+        self.tools_file.iter().filter_map(JsonFile::read_error).chain(providers)
     }
 
     fn rebuild(&mut self) {
@@ -239,6 +286,6 @@ impl<'a> Catalog<'a> {
         self.is_usable = self.own.iter().all(|tool| tool.entry.is_object() || tool.entry.is_null());
         self.fingerprint = json::hash(&self.listing);
         self.by_name = by_name;
-        self.edition += 1;
+        self.generation += 1;
     }
 }

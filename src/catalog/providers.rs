@@ -1,23 +1,25 @@
 //! A folder of executables that list and run their own tools.
 //!
-//! Each is asked once, as a contained job, and again only when its file changes.
+//! Each is asked once, as a contained job, and again when its file changes or it has failed.
 
-use crate::catalog::tool;
-use crate::catalog::tool::Tool;
-use crate::exec::job::{Ending, JobId, Outcome, Task};
-use crate::exec::runner::Runner;
+use super::Tool;
+use crate::exec::{Ending, JobSpec, Outcome};
+use crate::shell::Command;
+use crate::sys::clock;
 use crate::util::watched::Watched;
-use crate::util::{json, log, words};
+use crate::util::{json, log, text};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const MOST_AT_ONCE: usize = 8;
+const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
+/// The pause before a failed provider is asked again unprompted. It doubles at each failure.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 pub struct Providers {
     folder: PathBuf,
@@ -26,15 +28,26 @@ pub struct Providers {
     known: BTreeMap<PathBuf, Provider>,
     /// What else is in the folder.
     pub passed_over: Vec<PathBuf>,
+    last_serial: u64,
 }
 
 struct Provider {
     file: Watched,
-    /// What it has yet to answer, and the job that is asking.
+    /// What it has yet to answer, and the serial of the listing that is asking.
     question: Option<Question>,
-    job: Option<JobId>,
+    asking: Option<u64>,
     tools: Result<Vec<Rc<Tool>>, String>,
     instructions: String,
+    /// Once it has failed: when to ask again, and after what pause.
+    retry: Option<(Instant, Duration)>,
+    /// A request wants its tools, so it gets another try if the one in hand fails.
+    is_wanted: bool,
+}
+
+impl Provider {
+    fn is_due(&self) -> bool {
+        self.question.is_some() && self.asking.is_none()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,19 +56,35 @@ enum Question {
     Instructions,
 }
 
+/// One question to one provider.
+pub struct Listing {
+    path: PathBuf,
+    question: Question,
+    serial: u64,
+}
+
+impl Listing {
+    pub fn job(&self) -> JobSpec {
+        let word = if self.question == Question::List { "list" } else { "instructions" };
+        let command = Command::Program { path: self.path.clone(), word: word.into() };
+        let job = JobSpec::new(self.path.display().to_string(), command);
+        JobSpec { splits_stderr: true, timeout: Some(LISTING_TIMEOUT), ..job }
+    }
+}
+
 impl Providers {
     pub fn new(folder: &Path) -> Providers {
         // A hook may change directory before a provider runs.
         let folder = std::path::absolute(folder).unwrap_or(folder.into());
-        Providers { folder, failure: None, known: BTreeMap::new(), passed_over: Vec::new() }
+        Providers { folder, failure: None, known: BTreeMap::new(), passed_over: Vec::new(), last_serial: 0 }
     }
 
     /// Returns whether anything has changed.
-    pub fn refresh(&mut self, runner: &mut Runner) -> bool {
+    pub fn refresh(&mut self) -> bool {
         let entries = fs::read_dir(&self.folder);
         // No folder means no tools.
         let failure = entries.as_ref().err().filter(|error| error.kind() != std::io::ErrorKind::NotFound);
-        self.failure = failure.map(words::reason);
+        self.failure = failure.map(text::reason);
         let is_program = |file: fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
         let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
         let (mut before, mut changed) = (std::mem::take(&mut self.known), false);
@@ -65,39 +94,70 @@ impl Providers {
             let mut provider = before.remove(&path).unwrap_or_else(|| Provider {
                 file: Watched::new(path.clone()),
                 question: None,
-                job: None,
+                asking: None,
                 tools: Ok(Vec::new()),
                 instructions: String::new(),
+                retry: None,
+                is_wanted: false,
             });
             if provider.question.is_none() && provider.file.has_changed() {
-                provider.question = Some(Question::List);
+                (provider.question, provider.retry) = (Some(Question::List), None);
                 changed = true;
+            } else if provider.retry.is_some_and(|(due, _)| due <= clock::now()) {
+                provider.question.get_or_insert(Question::List);
             }
             self.known.insert(path, provider);
         }
-        before.values().filter_map(|gone| gone.job).for_each(|job| runner.cancel(job));
-        self.ask(runner);
         changed || !before.is_empty()
     }
 
-    pub fn heard(&mut self, job: JobId, outcome: Outcome, runner: &mut Runner) {
-        if let Some((path, provider)) = self.known.iter_mut().find(|(_, provider)| provider.job == Some(job)) {
-            provider.job = None;
-            // A failure that was not the provider's own is worth another try.
-            if let Ending::NotRun(_) = outcome.ending {
-                provider.file = Watched::new(path.clone());
-            }
-            let answer = printed(path, outcome);
-            if provider.question.take() == Some(Question::List) {
-                provider.tools = answer.and_then(|text| definitions(path, &text));
-                provider.instructions.clear();
-                provider.question = provider.tools.is_ok().then_some(Question::Instructions);
-            } else {
-                let report = |why| log::info(format_args!("Provider {} has no instructions: {why}", path.display()));
-                provider.instructions = answer.map_err(report).unwrap_or_default().trim().into();
+    pub fn retry(&mut self) {
+        for provider in self.known.values_mut() {
+            provider.is_wanted = provider.question == Some(Question::List);
+            if provider.tools.is_err() {
+                provider.question.get_or_insert(Question::List);
             }
         }
-        self.ask(runner);
+    }
+
+    pub fn has_listing_due(&self) -> bool {
+        self.known.values().any(Provider::is_due)
+    }
+
+    pub fn next_listing(&mut self) -> Option<Listing> {
+        let (path, provider) = self.known.iter_mut().find(|(_, provider)| provider.is_due())?;
+        self.last_serial += 1;
+        provider.asking = Some(self.last_serial);
+        Some(Listing { path: path.clone(), question: provider.question?, serial: self.last_serial })
+    }
+
+    pub fn listed(&mut self, Listing { path, question, serial }: &Listing, outcome: Outcome) {
+        let Some(provider) = self.known.get_mut(path).filter(|provider| provider.asking == Some(*serial)) else {
+            return;
+        };
+        (provider.question, provider.asking) = (None, None);
+        let has_timed_out = matches!(outcome.ending, Ending::TimedOut(_));
+        let answer = printed(path, outcome);
+        if *question == Question::Instructions {
+            let report = |why| log::info(format_args!("Provider {} has no instructions: {why}", path.display()));
+            provider.instructions = answer.map_err(report).unwrap_or_default().trim().into();
+            provider.retry = None;
+            return;
+        }
+        provider.tools = answer.and_then(|text| definitions(path, &text));
+        provider.instructions.clear();
+        let is_wanted = std::mem::take(&mut provider.is_wanted);
+        if provider.tools.is_ok() {
+            provider.question = Some(Question::Instructions);
+        } else {
+            let pause = provider.retry.map_or(FIRST_PAUSE, |(_, pause)| MAX_PAUSE.min(pause * 2));
+            provider.retry = Some((clock::now() + pause, pause));
+            provider.question = (is_wanted && !has_timed_out).then_some(Question::List);
+        }
+    }
+
+    pub fn is_discovering(&self) -> bool {
+        self.known.values().any(|provider| provider.question.is_some() && provider.retry.is_none())
     }
 
     pub fn is_busy(&self) -> bool {
@@ -121,26 +181,6 @@ impl Providers {
             .chain(files)
             .map(|(path, why)| (path.display().to_string(), why))
     }
-
-    fn ask(&mut self, runner: &mut Runner) {
-        let asking = self.known.values().filter(|provider| provider.job.is_some()).count();
-        let waiting =
-            self.known.iter_mut().filter(|(_, provider)| provider.question.is_some() && provider.job.is_none());
-        for (path, provider) in waiting.take(MOST_AT_ONCE - asking) {
-            let word = if provider.question == Some(Question::List) { "list" } else { "instructions" };
-            if runner.is_stopping() {
-                return;
-            }
-            provider.job = Some(runner.start(Task {
-                name: path.display().to_string(),
-                command: tool::program(path, word, true),
-                splits_stderr: true,
-                is_provider: true,
-                timeout: Some(PATIENCE),
-                ..Task::default()
-            }));
-        }
-    }
 }
 
 fn printed(path: &Path, mut outcome: Outcome) -> Result<String, String> {
@@ -150,7 +190,7 @@ fn printed(path: &Path, mut outcome: Outcome) -> Result<String, String> {
             if !stderr.is_empty() {
                 log::info(format_args!("Provider {} stderr: {stderr}", path.display()));
             }
-            Ok(words::decode(outcome.stdout.whole().ok_or("it printed too much")?).into())
+            Ok(text::decode(outcome.stdout.whole().ok_or("it printed too much")?).into())
         }
         Ending::Exited(status) => match outcome.take_all_output().into_text(4000, usize::MAX) {
             output if output.is_empty() => Err(format!("exit status {status}")),

@@ -1,14 +1,13 @@
 //! One tool: its entry as clients see it, its compiled schemas, and what runs it.
 
-use crate::schema;
-use crate::schema::Schema;
-use crate::shell::arguments::Kind;
-use crate::shell::setup::{BEFORE_HOOK, ROUTER, Setup};
-use crate::shell::{bash, setup};
+use super::settings::{self, Settings};
+use crate::schema::{self, Schema};
+use crate::shell::variables::Kind;
+use crate::shell::{self, Command, ROUTER, Script};
 use crate::util::json;
 use serde_json::Value;
 use std::cell::OnceCell;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub const TIMEOUT: &str = "mcpserver/timeout";
@@ -23,6 +22,8 @@ pub struct Tool {
     pub source: String,
     pub position: String,
     pub provider: Option<PathBuf>,
+    /// Whether `mcp_tool` declared it, and not JSON.
+    pub is_inline: bool,
     /// What `mcp_tool` turns into shell variables.
     pub parameters: Vec<Parameter>,
     input: OnceCell<Schema>,
@@ -72,35 +73,26 @@ impl Tool {
 
     pub fn has_callable_name(&self) -> bool {
         self.provider.is_some()
-            || !self.name.starts_with(['-', '.']) && bash::is_identifier(&self.name.replace(['-', '.'], "_"))
+            || !self.name.starts_with(['-', '.']) && shell::is_identifier(&self.name.replace(['-', '.'], "_"))
     }
 
     /// The entry's own limits, or else the server's.
-    pub fn limits(&self, setup: &Setup) -> Result<Limits, String> {
+    pub fn limits(&self, settings: &Settings) -> Result<Limits, String> {
         let own = |key| self.entry["_meta"].get(key).map(json::plain);
         let wrong = |key| move |rule| format!("{key} in its _meta {rule}");
-        let timeout = own(TIMEOUT).map(|text| setup::seconds(&text)).transpose().map_err(wrong(TIMEOUT))?;
+        let timeout = own(TIMEOUT).map(|text| settings::seconds(&text)).transpose().map_err(wrong(TIMEOUT))?;
         let bytes =
-            own(MAX_OUTPUT).map(|text| setup::count(&text, usize::MAX)).transpose().map_err(wrong(MAX_OUTPUT))?;
-        Ok(Limits { timeout: timeout.or(setup.timeout), max_output: bytes.or(setup.max_output) })
+            own(MAX_OUTPUT).map(|text| settings::count(&text, usize::MAX)).transpose().map_err(wrong(MAX_OUTPUT))?;
+        Ok(Limits { timeout: timeout.or(settings.timeout), max_output: bytes.or(settings.max_output) })
     }
 
-    /// Its own function, if the script defines one.
-    pub fn function(&self, setup: &Setup) -> Option<String> {
-        Some(format!("tool_{}", self.name)).filter(|name| self.provider.is_none() && setup.functions.contains(name))
-    }
-
-    /// The words that run it, given its arguments after them. None if nothing does.
-    pub fn command(&self, setup: &Setup) -> Option<String> {
-        match (&self.provider, self.function(setup)) {
-            // A hook may leave an EXIT trap, which needs the shell to outlive the provider.
-            (Some(path), _) => Some(program(path, &self.name, !setup.functions.contains(BEFORE_HOOK))),
-            (None, Some(function)) => Some(bash::quote(function)),
-            (None, None) => setup.functions.contains(ROUTER).then(|| format!("{ROUTER} {}", bash::quote(&self.name))),
+    /// None if nothing runs it.
+    pub fn command(&self, script: &Script) -> Option<Command> {
+        let function = format!("tool_{}", self.name);
+        match &self.provider {
+            Some(path) => Some(Command::Program { path: path.clone(), word: self.name.clone() }),
+            None if script.defines(&function) => Some(Command::Function(function)),
+            None => script.defines(ROUTER).then(|| Command::Router(self.name.clone())),
         }
     }
-}
-
-pub fn program(path: &Path, word: &str, replaces_shell: bool) -> String {
-    format!("{}{} {}", if replaces_shell { "builtin exec " } else { "" }, bash::quote_path(path), bash::quote(word))
 }

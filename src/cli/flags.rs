@@ -2,7 +2,7 @@
 //!
 //! A value that fits no type stays text, for the validator to name.
 
-use crate::util::{json, words};
+use crate::util::{json, text};
 use serde_json::{Map, Value};
 
 #[derive(Default)]
@@ -120,11 +120,11 @@ pub fn describe(schema: &Value) -> Vec<(String, String)> {
 pub fn unknown<'a>(what: &str, word: &str, known: impl Iterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.collect();
     let longer = known.iter().copied().find(|name| word.len() > 2 && name.starts_with(word));
-    match words::nearest(word, known.iter().copied()).or(longer) {
+    match text::nearest(word, known.iter().copied()).or(longer) {
         Some(meant) => format!("unknown {what} {word}; did you mean {meant}?"),
         None if known.is_empty() => format!("unknown {what} {word}; there are none"),
         None => {
-            format!("unknown {what} {word}; the choices are {}", words::listing(known.iter()))
+            format!("unknown {what} {word}; the choices are {}", text::listing(known.iter()))
         }
     }
 }

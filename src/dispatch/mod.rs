@@ -1,4 +1,153 @@
-//! The loop and the queue.
+//! Takes invocations in turn, and tells what becomes of them as events.
+//!
+//! An invocation knows nothing of the request that caused it, so it can outlive that.
 
-pub mod engine;
-pub mod queue;
+mod engine;
+mod invocation;
+mod progress;
+mod queue;
+mod schedule;
+
+pub use engine::Engine;
+pub use invocation::Handler;
+pub use progress::Step;
+pub use queue::Queue;
+
+use crate::catalog::Catalog;
+use crate::catalog::result::Answer;
+use crate::exec::{self, Runner};
+use crate::sys::Poll;
+use invocation::{Invocation, ReplyTo};
+use schedule::{Limits, Turn};
+use serde_json::Value;
+
+pub type InvocationId = u64;
+
+pub enum Event {
+    Progress(Step),
+    /// The last event. None if it was cancelled.
+    Ended(Option<Answer>),
+}
+
+pub struct Dispatcher {
+    pub catalog: Catalog,
+    /// Set while the caller cannot keep up. Only the newest step is kept meanwhile.
+    pub holds_progress: bool,
+    runner: Runner,
+    limits: Limits,
+    /// Oldest first.
+    invocations: Vec<Invocation>,
+    last_id: InvocationId,
+    has_work: bool,
+    is_stopping: bool,
+}
+
+impl Dispatcher {
+    pub fn new(catalog: Catalog, runner: Runner) -> Dispatcher {
+        let limits = Limits { shared: catalog.settings.max_parallel, total: runner.capacity() };
+        Dispatcher {
+            catalog,
+            holds_progress: false,
+            runner,
+            limits,
+            invocations: Vec::new(),
+            last_id: 0,
+            has_work: false,
+            is_stopping: false,
+        }
+    }
+
+    pub fn submit(&mut self, handler: Handler, arguments: Value) -> InvocationId {
+        self.add(handler, arguments, ReplyTo::Caller)
+    }
+
+    /// It still ends with an event, once nothing of it is left.
+    pub fn cancel(&mut self, id: InvocationId) {
+        for invocation in self.invocations.iter_mut().filter(|invocation| invocation.id == id) {
+            invocation.cancel(&mut self.runner);
+        }
+        self.has_work = true;
+    }
+
+    /// Cancels everything, for good.
+    pub fn stop(&mut self) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.invocations.iter_mut().for_each(|invocation| invocation.cancel(&mut self.runner));
+            self.has_work = true;
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.invocations.is_empty()
+    }
+
+    /// Whether the next request may have its turn.
+    pub fn has_room(&self) -> bool {
+        schedule::has_room(&self.turns(), self.limits)
+    }
+
+    /// Whether `advance` has work that no stream or deadline will announce.
+    pub fn has_work(&self) -> bool {
+        self.has_work || self.runner.has_work() || self.catalog.has_listing_due() && !self.is_stopping
+    }
+
+    /// Moves every invocation on as far as it can go.
+    pub fn advance(&mut self) -> Vec<(InvocationId, Event)> {
+        self.has_work = false;
+        let mut events = Vec::new();
+        while let Some(listing) = self.catalog.next_listing().filter(|_| !self.is_stopping) {
+            self.add(Handler::Listing(listing), Value::Null, ReplyTo::Catalog);
+        }
+        while let Some(index) = schedule::next(&self.turns(), self.limits) {
+            self.invocations[index].begin();
+        }
+        self.invocations.iter_mut().for_each(|invocation| invocation.advance(&self.catalog, &mut self.runner));
+        for (job, event) in self.runner.advance() {
+            let Some(invocation) = self.invocations.iter_mut().find(|invocation| invocation.runs(job)) else {
+                continue;
+            };
+            match event {
+                exec::Event::Progress(report) => {
+                    invocation.progress.report(report);
+                    events.extend(invocation.take_progress(self.holds_progress));
+                }
+                exec::Event::Ended(outcome) => {
+                    invocation.conclude(*outcome, &mut self.catalog);
+                    invocation.advance(&self.catalog, &mut self.runner);
+                }
+            }
+        }
+        events
+            .extend(self.invocations.iter_mut().filter_map(|invocation| invocation.take_progress(self.holds_progress)));
+        for invocation in self.invocations.extract_if(.., |invocation| invocation.has_ended()) {
+            self.has_work = true;
+            events.push((invocation.id, Event::Ended(invocation.into_answer())));
+        }
+        events
+    }
+
+    fn watch(&self, poll: &mut Poll) {
+        poll.until(self.has_work().then(std::time::Instant::now));
+        self.runner.watch(poll);
+        self.invocations.iter().for_each(|invocation| invocation.watch(poll, self.holds_progress));
+    }
+
+    fn add(&mut self, handler: Handler, arguments: Value, reply_to: ReplyTo) -> InvocationId {
+        self.last_id += 1;
+        let mut invocation = Invocation::new(self.last_id, handler, arguments, reply_to);
+        if self.is_stopping {
+            invocation.cancel(&mut self.runner);
+        }
+        self.invocations.push(invocation);
+        self.has_work = true;
+        self.last_id
+    }
+
+    fn turns(&self) -> Vec<Turn> {
+        self.invocations.iter().map(Invocation::turn).collect()
+    }
+}

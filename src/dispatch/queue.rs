@@ -1,113 +1,48 @@
-//! Holds messages until their turn, and gathers the replies of a batch.
+//! Holds messages until their turn, or until a deadline lets them go out of turn.
 
-use crate::mcp::protocol::{MAX_REPLY, Message};
-use crate::util::json;
-use serde_json::Value;
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 const MAX_BYTES: usize = 64 << 20;
-/// What an entry takes beyond its text, and what a reply needs at least.
-const OVERHEAD: usize = 512;
-const PING_PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Default)]
-pub struct Queue {
-    /// By order of arrival.
-    entries: BTreeMap<u64, Entry>,
-    /// When each waiting ping is answered out of turn.
-    pings: BTreeMap<u64, Instant>,
+pub struct Queue<T> {
+    /// By order of arrival, each with its size.
+    entries: BTreeMap<u64, (T, usize)>,
+    deadlines: BTreeMap<u64, Instant>,
     arrivals: u64,
     bytes: usize,
 }
 
-pub struct Entry {
-    pub message: Message,
-    pub slot: Slot,
-    pub has_refreshed: bool,
-    bytes: usize,
-}
-
-/// The right to answer one request. Answering uses it up.
-pub struct Slot {
-    pub id: Value,
-    /// The replies so far. The last holder sends them.
-    batch: Option<Rc<RefCell<String>>>,
-}
-
-impl Entry {
-    /// One entry, or one for each member of a batch.
-    pub fn all(message: Message, size: usize) -> Vec<Entry> {
-        let (messages, batch) = match message {
-            Message::Batch(messages) => (messages, Some(Rc::default())),
-            message => (vec![message], None),
-        };
-        let bytes = OVERHEAD + size / messages.len();
-        let entry = |message: Message| {
-            let id = message.id().cloned();
-            let slot = Slot { batch: id.as_ref().and(batch.clone()), id: id.unwrap_or_default() };
-            Entry { message, slot, has_refreshed: false, bytes }
-        };
-        messages.into_iter().map(entry).collect()
-    }
-
-    fn method(&self) -> Option<&str> {
-        if let Message::Request(request) = &self.message { Some(&request.method) } else { None }
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Queue { entries: BTreeMap::new(), deadlines: BTreeMap::new(), arrivals: 0, bytes: 0 }
     }
 }
 
-impl Slot {
-    /// How long the reply may be.
-    pub fn room(&self) -> usize {
-        let taken = |batch: &Rc<RefCell<String>>| batch.borrow().len() + OVERHEAD * Rc::strong_count(batch);
-        MAX_REPLY.saturating_sub(self.batch.as_ref().map_or(0, taken)).max(OVERHEAD)
-    }
-
-    /// Takes the reply, if there is one, and returns the line that can now be sent.
-    pub fn fill(self, reply: Option<String>) -> Option<String> {
-        let Some(batch) = self.batch else { return reply };
-        if let Some(reply) = reply {
-            batch.borrow_mut().extend([",", &reply]);
-        }
-        Some(format!("[{}]", Rc::into_inner(batch)?.borrow().get(1..)?))
-    }
-}
-
-impl Queue {
-    pub fn push(&mut self, entry: Entry) {
+impl<T> Queue<T> {
+    /// A later entry may not have an earlier deadline.
+    pub fn push(&mut self, entry: T, bytes: usize, deadline: Option<Instant>) {
         self.arrivals += 1;
-        self.bytes += entry.bytes;
-        if entry.method() == Some("ping") {
-            self.pings.insert(self.arrivals, Instant::now() + PING_PATIENCE);
-        }
-        self.entries.insert(self.arrivals, entry);
+        self.bytes += bytes;
+        self.deadlines.extend(deadline.map(|deadline| (self.arrivals, deadline)));
+        self.entries.insert(self.arrivals, (entry, bytes));
     }
 
-    pub fn front(&mut self) -> Option<&mut Entry> {
-        self.entries.values_mut().next()
-    }
-
-    pub fn pop(&mut self) -> Option<Entry> {
+    pub fn pop(&mut self) -> Option<T> {
         self.remove(*self.entries.keys().next()?)
     }
 
-    pub fn ping_deadline(&self) -> Option<Instant> {
-        self.pings.values().next().copied()
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.values().next().copied()
     }
 
-    pub fn overdue_ping(&mut self) -> Option<Entry> {
-        let (arrival, _) = self.pings.first_key_value().filter(|(_, due)| **due <= Instant::now())?;
-        self.remove(*arrival)
+    pub fn pop_overdue(&mut self, now: Instant) -> Option<T> {
+        self.remove(*self.deadlines.first_key_value().filter(|(_, deadline)| **deadline <= now)?.0)
     }
 
-    /// Takes out the request with this id, if it can be cancelled.
-    pub fn withdraw(&mut self, id: &Value) -> Option<Entry> {
-        let matches = |entry: &Entry| {
-            json::equal(&entry.slot.id, id) && entry.method().is_some_and(|method| method != "initialize")
-        };
-        self.remove(*self.entries.iter().find(|(_, entry)| matches(entry))?.0)
+    /// Takes out the oldest entry that matches.
+    pub fn withdraw(&mut self, matches: impl Fn(&T) -> bool) -> Option<T> {
+        self.remove(*self.entries.iter().find(|(_, (entry, _))| matches(entry))?.0)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -118,8 +53,30 @@ impl Queue {
         self.bytes > MAX_BYTES
     }
 
-    fn remove(&mut self, arrival: u64) -> Option<Entry> {
-        self.pings.remove(&arrival);
-        self.entries.remove(&arrival).inspect(|entry| self.bytes -= entry.bytes)
+    fn remove(&mut self, arrival: u64) -> Option<T> {
+        self.deadlines.remove(&arrival);
+        let (entry, bytes) = self.entries.remove(&arrival)?;
+        self.bytes -= bytes;
+        Some(entry)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    #[test]
+    fn only_a_deadline_or_a_withdrawal_changes_the_order() {
+        let (mut queue, start) = (Queue::default(), Instant::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        for (name, deadline) in [("call", None), ("ping", Some(at(3))), ("other", None), ("list", Some(at(4)))] {
+            queue.push(name, MAX_BYTES / 3, deadline);
+        }
+        assert!(queue.is_full());
+        assert_eq!([at(2), at(3), at(3)].map(|now| queue.pop_overdue(now)), [None, Some("ping"), None]);
+        assert_eq!((queue.is_full(), queue.next_deadline()), (false, Some(at(4))));
+        assert_eq!((queue.withdraw(|name| *name == "list"), queue.next_deadline()), (Some("list"), None));
+        assert_eq!([queue.pop(), queue.pop(), queue.pop()], [Some("call"), Some("other"), None]);
     }
 }

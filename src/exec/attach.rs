@@ -1,7 +1,6 @@
-//! `mcp_attach`: a file becomes a content block, kept in the call's root until the call ends.
+//! `mcp_attach`: a file becomes a content block, kept in the call's directory until the call ends.
 
-use crate::schema::uri;
-use crate::util::{json, words};
+use crate::util::{json, text, uri};
 use serde_json::{Value, json};
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -18,29 +17,29 @@ const TYPES: &str = "png=image/png jpg=image/jpeg jpeg=image/jpeg gif=image/gif 
     css=text/css js=text/javascript json=application/json xml=application/xml \
     yaml=application/yaml yml=application/yaml pdf=application/pdf zip=application/zip gz=application/gzip";
 
-/// With an empty `root` there is no call, and the file is only checked.
-pub fn add(root: &Path, path: &Path, mime: Option<&str>) -> Result<(), String> {
+/// With no `call_dir` there is no call, and the file is only checked.
+pub fn add(call_dir: Option<&Path>, path: &Path, mime: Option<&str>) -> Result<(), String> {
     if path == Path::new("/dev/stdin") || path == Path::new("/dev/fd/0") {
         return Err("cannot read stdin; give a file, or <(command)".into());
     }
     let bytes =
-        read_start(path).map_err(|error| format!("cannot read {}: {}", path.display(), words::reason(&error)))?;
-    let line = json::text(&block(path, bytes, mime.filter(|mime| !mime.is_empty()))) + "\n";
+        read_start(path).map_err(|error| format!("cannot read {}: {}", path.display(), text::reason(&error)))?;
+    let line = json::text(&block(path, bytes, mime)) + "\n";
     let refusal =
         format!("{} is too large to attach; a reply holds under 10 MiB, and base64 adds a third.", path.display());
     let fits = (line.len() as u64) < TOO_MUCH;
-    if !root.as_os_str().is_empty() {
+    if let Some(call_dir) = call_dir {
         // A refusal is recorded too, so that it fails the call whatever the tool does next.
         let line = if fits { line } else { json::text(&refusal.as_str().into()) + "\n" };
-        let file = File::options().append(true).create(true).open(root.join(FILE));
+        let file = File::options().append(true).create(true).open(call_dir.join(FILE));
         file.and_then(|mut file| file.write_all(line.as_bytes()))
-            .map_err(|error| format!("cannot keep the file: {}", words::reason(&error)))?;
+            .map_err(|error| format!("cannot keep the file: {}", text::reason(&error)))?;
     }
     if fits { Ok(()) } else { Err(refusal) }
 }
 
-pub fn read(root: &Path) -> Vec<u8> {
-    read_start(&root.join(FILE)).unwrap_or_default()
+pub fn read(call_dir: &Path) -> Vec<u8> {
+    read_start(&call_dir.join(FILE)).unwrap_or_default()
 }
 
 /// The blocks in what `read` returned, if they fit in `room` bytes.

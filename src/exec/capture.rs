@@ -1,7 +1,7 @@
 //! Keeps a job's output in bounded memory: all of it or, past a limit, its head and tail.
 
 use crate::sys;
-use crate::util::{json, words};
+use crate::util::{json, text};
 use std::fs::File;
 
 /// Half of the longest reply, so each end holds all that could be sent of it.
@@ -35,17 +35,23 @@ impl Capture {
         }
     }
 
-    /// Takes what the pipe holds now, and no more: a writer may never stop. NULs are dropped.
-    pub fn read(&mut self, pipe: &File) {
+    /// Takes what the pipe holds now, and no more: a writer may never stop. Returns whether there was any.
+    pub fn read(&mut self, pipe: &File) -> bool {
         let (start, waiting) = (self.bytes.len(), sys::unread(pipe));
         if waiting == 0 || sys::read_some(pipe, &mut self.bytes, waiting).is_err() {
-            return;
+            return false;
         }
         if self.bytes.len() >= 1 << 16 && !std::mem::replace(&mut self.has_grown_pipe, true) {
             sys::grow_pipe(pipe);
             // All at once: growing by steps copies the text, and has malloc fault in fresh pages each call.
             self.bytes.reserve(3 * END);
         }
+        self.absorb(start);
+        true
+    }
+
+    /// Drops the NULs among the bytes from `start` on, and the middle of what has grown too long.
+    fn absorb(&mut self, start: usize) {
         if sys::find(0, &self.bytes[start..]).is_some() {
             let mut fresh = self.bytes.split_off(start);
             fresh.retain(|byte| *byte != 0);
@@ -81,7 +87,7 @@ impl Capture {
         self.bytes.truncate(self.bytes.iter().rposition(|byte| *byte != b'\n').map_or(0, |last| last + 1));
         let gap = (self.left_out > 0).then_some((self.end.min(self.bytes.len()), self.left_out));
         cut(&self.bytes, gap, bytes, room).unwrap_or_else(|| {
-            String::from_utf8(self.bytes).unwrap_or_else(|error| words::decode(error.as_bytes()).into())
+            String::from_utf8(self.bytes).unwrap_or_else(|error| text::decode(error.as_bytes()).into())
         })
     }
 
@@ -122,5 +128,48 @@ fn cut(text: &[u8], gap: Option<(usize, usize)>, bytes: usize, room: usize) -> O
     let head = (head.saturating_sub(3)..=head).rfind(|at| !is_inside(*at)).unwrap_or(head);
     let tail = (tail..=tail + 3).find(|at| !is_inside(*at)).unwrap_or(tail);
     let marker = format!("\n[... {} bytes left out ...]\n", left_out + tail - head);
-    Some([words::decode(&text[..head]), marker.into(), words::decode(&text[tail..])].concat())
+    Some([text::decode(&text[..head]), marker.into(), text::decode(&text[tail..])].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn captured(bytes: &[u8]) -> Capture {
+        let mut capture = Capture::default();
+        for chunk in bytes.chunks(1 << 20) {
+            let start = capture.bytes.len();
+            capture.bytes.extend(chunk);
+            capture.absorb(start);
+        }
+        capture
+    }
+
+    #[test]
+    fn text_loses_only_nuls_and_final_newlines() {
+        assert_eq!(captured(b"\na\0b\xff\n\n").into_text(usize::MAX, usize::MAX), "\nab\u{fffd}");
+        let both = captured(b"out").followed_by(captured(b"err\n"));
+        assert_eq!(both.into_text(usize::MAX, usize::MAX), "out\nerr");
+    }
+
+    #[test]
+    fn a_cut_splits_no_character_and_accounts_for_every_byte() {
+        let text = "aé😀\"\n".repeat(200) + "z";
+        for limit in (1..text.len()).step_by(7) {
+            let cut = captured(text.as_bytes()).into_text(limit, usize::MAX);
+            let (head, rest) = cut.split_once("\n[... ").unwrap();
+            let (count, tail) = rest.split_once(" bytes left out ...]\n").unwrap();
+            assert!(text.starts_with(head) && text.ends_with(tail) && head.len() + tail.len() <= limit, "{limit}");
+            assert_eq!(head.len() + count.parse::<usize>().unwrap() + tail.len(), text.len());
+            let escaped = captured(text.as_bytes()).into_text(usize::MAX, limit + 200);
+            assert!(json::escaped_size(escaped.as_bytes()) <= limit + 200, "{limit}");
+        }
+    }
+
+    #[test]
+    fn endless_output_keeps_its_two_ends_in_bounded_memory() {
+        let capture = captured(&[&b"head"[..], &vec![b'x'; 8 * END], b"tail"].concat());
+        assert!(capture.whole().is_none() && capture.bytes.len() <= 3 * END);
+        assert_eq!(capture.into_text(8, usize::MAX), format!("head\n[... {} bytes left out ...]\ntail", 8 * END));
+    }
 }

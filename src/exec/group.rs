@@ -3,17 +3,17 @@
 //! A `Group` exists only for a group in the server's session that is not the server's own.
 
 use crate::exec::nesting;
-use crate::exec::nesting::Engine;
+use crate::exec::nesting::InnerHelper;
 use crate::sys;
-use crate::sys::{Pid, Process};
+use crate::sys::{Pid, Process, clock};
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// What a hook, and then TERM, each get before KILL.
 pub const GRACE: Duration = Duration::from_secs(2);
-/// How much of that grace a job's own engines get before all that is below them has TERM too.
-const ENGINE_GRACE: Duration = Duration::from_millis(1500);
+/// How much of that grace a job's own helpers get before all that is below them has TERM too.
+const INNER_GRACE: Duration = Duration::from_millis(1500);
 /// KILL cannot be refused, but a process stuck in the kernel may still outlast it.
 pub const KILL_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -63,18 +63,49 @@ impl Group {
     }
 }
 
+/// The newest pid at some moment. Whatever starts later has a higher one, until pids wrap around.
+#[derive(Clone, Copy)]
+pub struct PidMark(Pid, Instant);
+
+impl PidMark {
+    /// Too short for pids to go all the way round.
+    const LIFETIME: Duration = Duration::from_millis(20);
+    const MAX_LOOKS: Pid = 64;
+
+    /// None where the system does not tell.
+    pub fn now() -> Option<PidMark> {
+        Some(PidMark(sys::newest_pid()?, Instant::now()))
+    }
+
+    /// Whether surely no process that started since the mark is in this group.
+    pub fn finds_none_in(self, group: Group) -> bool {
+        let PidMark(mut seen, since) = self;
+        // A member may fork and exit while we look, so go on until no pid is new.
+        while let Some(newest) = sys::newest_pid().filter(|newest| (seen..=self.0 + Self::MAX_LOOKS).contains(newest)) {
+            if newest == seen {
+                return since.elapsed() < Self::LIFETIME;
+            }
+            if (seen + 1..=newest).any(|pid| sys::group_of(pid) == Some(group.0)) {
+                return false;
+            }
+            seen = newest;
+        }
+        false
+    }
+}
+
 /// The groups of one job. Each is forgotten once it is empty, as its id may be reused.
 #[derive(Default)]
 pub struct Groups {
     pub session: Session,
     groups: Vec<Group>,
-    /// The groups whose TERM is put off until `engines` have ended their calls.
+    /// The groups whose TERM is put off until `helpers` have ended their calls.
     due: Vec<Group>,
     terminated_at: Option<Instant>,
-    /// The job's own engines whose shells we have signalled.
-    engines: Vec<Engine>,
-    /// Where such engines place their markers.
-    roots: Vec<PathBuf>,
+    /// The job's own helpers whose shells we have signalled.
+    helpers: Vec<InnerHelper>,
+    /// Where such helpers place their markers.
+    call_dirs: Vec<PathBuf>,
     follows_descendants: bool,
     were_killed: bool,
 }
@@ -84,27 +115,27 @@ impl Groups {
         Groups { session, groups: groups.into_iter().collect(), ..Groups::default() }
     }
 
-    pub fn working_in(self, roots: impl IntoIterator<Item = PathBuf>) -> Groups {
-        Groups { roots: roots.into_iter().collect(), ..self }
+    pub fn working_in(self, call_dirs: impl IntoIterator<Item = PathBuf>) -> Groups {
+        Groups { call_dirs: call_dirs.into_iter().collect(), ..self }
     }
 
     pub fn terminate(&mut self) {
         let processes = self.add_descendants();
-        (self.due, self.terminated_at) = (self.groups.clone(), Some(Instant::now()));
+        (self.due, self.terminated_at) = (self.groups.clone(), Some(clock::now()));
         self.send_term(&processes);
     }
 
     pub fn kill(&mut self) {
         let processes = self.add_descendants();
-        self.engines.extend(self.engines_among(&processes));
+        self.helpers.extend(self.helpers_among(&processes));
         self.due.clear();
         self.were_killed = true;
         self.signal(libc::SIGKILL);
     }
 
-    /// The file prefixes of the job's own engines that have not cleaned up.
-    pub fn unfinished_engines(&self) -> impl Iterator<Item = PathBuf> {
-        self.engines.iter().filter_map(Engine::prefix)
+    /// The file prefixes of the job's own helpers that have not cleaned up.
+    pub fn unfinished_helpers(&self) -> impl Iterator<Item = PathBuf> {
+        self.helpers.iter().filter_map(InnerHelper::prefix)
     }
 
     pub fn kill_and_wait(&mut self) {
@@ -125,9 +156,9 @@ impl Groups {
             if self.follows_descendants {
                 self.adopt(&processes);
             }
-            if self.terminated_at.is_some_and(|at| at.elapsed() > ENGINE_GRACE) {
+            if self.terminated_at.is_some_and(|at| at + INNER_GRACE <= clock::now()) {
                 self.send_term_except(&HashSet::new());
-            } else if !self.due.is_empty() && !self.engines.iter().any(Engine::is_running) {
+            } else if !self.due.is_empty() && !self.helpers.iter().any(InnerHelper::is_running) {
                 self.send_term(&processes);
             }
             let members: Vec<_> = processes.iter().filter(|process| self.holds(process.group)).collect();
@@ -136,6 +167,11 @@ impl Groups {
             }
         }
         true
+    }
+
+    /// Whether a member is at work, or would be if it had a processor.
+    pub fn are_busy(&self) -> bool {
+        sys::processes(self.session.id).iter().any(|process| process.is_runnable && self.holds(process.group))
     }
 
     /// `timeout` and `set -m` put a tool's children in groups of their own. Returns what it saw.
@@ -164,21 +200,21 @@ impl Groups {
         processes.iter().filter(|process| self.holds(process.group)).map(|member| member.pid).collect()
     }
 
-    /// A marker comes before its engine's first lane, so each lane among `processes` has one by now.
-    fn engines_among(&self, processes: &[Process]) -> Vec<Engine> {
+    /// A marker comes before its helper's first lane, so each lane among `processes` has one by now.
+    fn helpers_among(&self, processes: &[Process]) -> Vec<InnerHelper> {
         let members = self.members(processes);
-        let engines = self.roots.iter().flat_map(|root| nesting::engines(root));
-        engines.filter(|engine| members.contains(&engine.shell)).collect()
+        let helpers = self.call_dirs.iter().flat_map(|call_dir| nesting::inner_helpers(call_dir));
+        helpers.filter(|helper| members.contains(&helper.shell)).collect()
     }
 
-    /// Spares what is below an engine's shell. That shell passes TERM on to its helper,
+    /// Spares what is below an inner helper's shell. That shell passes TERM on to its helper,
     /// which needs its lanes for the cancel hooks.
     fn send_term(&mut self, processes: &[Process]) {
-        let mut engines = self.engines_among(processes);
-        let shells = engines.iter().filter(|engine| engine.is_running()).map(|engine| engine.shell);
+        let mut helpers = self.helpers_among(processes);
+        let shells = helpers.iter().filter(|helper| helper.is_running()).map(|helper| helper.shell);
         let spared = below(&shells.collect(), processes);
-        engines.retain(|engine| !sys::group_of(engine.shell).is_some_and(|group| spared.contains(&group)));
-        self.engines.extend(engines);
+        helpers.retain(|helper| !sys::group_of(helper.shell).is_some_and(|group| spared.contains(&group)));
+        self.helpers.extend(helpers);
         self.send_term_except(&spared);
     }
 
@@ -240,9 +276,9 @@ impl Backoff {
 
 /// Blocks until `is_done` or the limit. Returns whether it was done.
 pub fn wait_until(limit: Duration, mut is_done: impl FnMut() -> bool) -> bool {
-    let (deadline, mut backoff) = (Instant::now() + limit, Backoff::new());
+    let (deadline, mut backoff) = (clock::now() + limit, Backoff::new());
     while !(backoff.is_due() && is_done()) {
-        if deadline <= Instant::now() {
+        if deadline <= clock::now() {
             return false;
         }
         std::thread::sleep(backoff.next.saturating_duration_since(Instant::now()));

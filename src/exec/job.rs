@@ -1,86 +1,41 @@
-//! The life of one tool call or cancel hook, from waiting for a worker to leaving no trace.
+//! The life of one command, from waiting for a worker to leaving no trace.
 //!
 //! Whatever the cause, it ends in one order: cancel hook, TERM, KILL, then its files.
 
-use crate::exec::capture::Capture;
-use crate::exec::group::{Backoff, GRACE, Groups};
-use crate::exec::lanes::{Lanes, News};
-use crate::exec::pipe::{Direction, Pipe};
-use crate::exec::root::Root;
-use crate::exec::{attach, group, root};
-use crate::shell::setup::Setup;
-use crate::shell::{bash, forecast};
-use crate::sys::Poll;
-use crate::util::{log, words};
+use super::call_dir::{self, CallDir};
+use super::group::{self, Backoff, GRACE, Group, Groups, Session};
+use super::lane::{Lane, News};
+use super::pipe::Pipe;
+use super::{Capture, Ending, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
+use crate::shell::{self, Command, Direction, Inputs, Script};
+use crate::sys::{Poll, clock};
+use crate::util::{log, text};
+use std::fs::{self, File};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-pub use crate::exec::lanes::JobId;
-
-/// How long what a tool leaves behind gets to finish or detach.
+/// How long what a command leaves behind gets to finish or detach.
 const SETTLE: Duration = Duration::from_millis(100);
+/// How long it gets while it is busy, and again after each piece of output.
+const SETTLE_WHILE_ACTIVE: Duration = Duration::from_secs(1);
+const MAX_SETTLE: Duration = Duration::from_secs(5);
 /// A shell reports a process that was killed by KILL with this status.
 const KILLED: i32 = 128 + libc::SIGKILL;
-
-#[derive(Default)]
-pub struct Task {
-    /// The tool, as the log names it.
-    pub name: String,
-    /// Bash words, to which `arguments` is added as one more.
-    pub command: String,
-    pub arguments: String,
-    /// Bash code that sets a declared tool's variables.
-    pub variables: String,
-    /// Set if the tool's `mcp_args` may be answered ahead.
-    pub foreseeable: Option<forecast::Call>,
-    pub has_before_hook: bool,
-    pub cancel_hook: Option<String>,
-    pub splits_stderr: bool,
-    pub is_provider: bool,
-    pub wants_progress: bool,
-    pub timeout: Option<Duration>,
-    /// Set if this is the cancel hook of that job. `command` is then its whole code.
-    pub hook_of: Option<JobId>,
-    /// The directory of that job.
-    pub call_root: Option<PathBuf>,
-}
-
-pub enum Ending {
-    Exited(i32),
-    TimedOut(Duration),
-    NotRun(String),
-}
-
-pub struct Outcome {
-    pub ending: Ending,
-    pub stdout: Capture,
-    pub stderr: Capture,
-    pub had_before_hook: bool,
-    /// None unless the before-hook returned.
-    pub hook_status: Option<i32>,
-    pub attachments: Vec<u8>,
-    hook_output: Capture,
-}
-
-impl Outcome {
-    /// All that a failed job printed, but for a before-hook that let the tool run.
-    pub fn take_all_output(&mut self) -> Capture {
-        let mut output = mem::take(&mut self.stdout);
-        if self.had_before_hook && self.hook_status != Some(0) {
-            output = mem::take(&mut self.hook_output).followed_by(output);
-        }
-        output.followed_by(mem::take(&mut self.stderr))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Waiting,
     Running,
-    /// The worker has exited, but its group is not empty.
-    Settling,
-    AwaitingHook,
+    /// The outcome is known, but the worker has yet to be reaped. Its group is checked then, as ever.
+    Exiting,
+    /// The worker exited at this time, but its group is not empty.
+    Settling {
+        since: Instant,
+        has_printed: bool,
+    },
+    AwaitingCancelHook,
     Terminating,
     Killing,
     Ended,
@@ -88,39 +43,63 @@ enum Phase {
 
 pub struct Job {
     pub id: JobId,
-    task: Task,
+    spec: JobSpec,
     phase: Phase,
     deadline: Option<Instant>,
     /// When to look again whether the groups are empty; nothing announces that.
     backoff: Backoff,
     groups: Groups,
-    root: Option<Root>,
+    call_dir: Option<CallDir>,
+    inputs: Option<Rc<Inputs>>,
     /// Stdout, stderr and the before-hook's output, where each has a pipe of its own.
     streams: [Option<(Pipe, Capture)>; 3],
     ending: Option<Ending>,
     hook_status: Option<i32>,
-    /// The cancel hook's code until it is needed, then its task until it is taken.
-    hook_code: Option<String>,
-    hook: Option<Task>,
-    has_forked: bool,
+    leftovers: Leftovers,
+    has_given_outcome: bool,
+    /// Due to be started for this job.
+    cancel_hook: Option<CancelHook>,
+    /// Set if this job is the cancel hook of another.
+    cancelled: Option<CancelledCall>,
+}
+
+pub struct CancelHook {
+    function: String,
+    inputs: Rc<Inputs>,
+    call: CancelledCall,
+}
+
+struct CancelledCall {
+    id: JobId,
+    call_dir: PathBuf,
+}
+
+impl CancelHook {
+    pub fn into_job(self, id: JobId) -> Job {
+        let spec =
+            JobSpec { timeout: Some(GRACE), ..JobSpec::new(self.function.clone(), Command::Function(self.function)) };
+        Job { inputs: Some(self.inputs), cancelled: Some(self.call), ..Job::new(id, spec) }
+    }
 }
 
 impl Job {
-    pub fn new(id: JobId, task: Task) -> Job {
+    pub fn new(id: JobId, spec: JobSpec) -> Job {
         Job {
             id,
             phase: Phase::Waiting,
-            deadline: task.timeout.and_then(|limit| Instant::now().checked_add(limit)),
+            deadline: spec.timeout.and_then(|limit| clock::now().checked_add(limit)),
             backoff: Backoff::new(),
             groups: Groups::default(),
-            root: None,
+            call_dir: None,
+            inputs: None,
             streams: Default::default(),
             ending: None,
             hook_status: None,
-            hook_code: None,
-            hook: None,
-            has_forked: true,
-            task,
+            leftovers: Leftovers::None,
+            has_given_outcome: false,
+            cancel_hook: None,
+            cancelled: None,
+            spec,
         }
     }
 
@@ -128,93 +107,79 @@ impl Job {
         self.phase == Phase::Waiting
     }
 
-    pub fn hook_of(&self) -> Option<JobId> {
-        self.task.hook_of
+    pub fn has_ended(&self) -> bool {
+        self.phase == Phase::Ended
     }
 
-    pub fn may_need_hook(&self) -> bool {
-        self.hook_code.is_some()
+    pub fn cancel_hook_of(&self) -> Option<JobId> {
+        self.cancelled.as_ref().map(|call| call.id)
     }
 
-    pub fn take_hook(&mut self) -> Option<Task> {
-        self.hook.take()
+    pub fn may_need_cancel_hook(&self) -> bool {
+        self.phase == Phase::Running && self.spec.cancel_hook.is_some()
     }
 
-    /// Starts on an idle worker, if there is one.
-    pub fn launch(&mut self, lanes: &mut Lanes, setup: &Setup) {
-        let Some(worker) = lanes.idle_worker() else { return };
-        let created = Root::create(&lanes.shell.prefix, worker);
-        let code = match (created, self.task.hook_of) {
-            // A hook works in its call's directory. Its own only marks it for `root::sweep`.
-            (created, Some(_)) => {
-                self.root = created.ok();
-                Ok(format!("{}{}", redirect("</dev/null >/dev/null", setup), self.task.command))
-            }
-            (Ok(root), None) => self.code(root, lanes.shell.has_paths, setup),
-            (Err(error), None) => Err(error),
-        };
-        match code {
-            Ok(code) => {
-                let root = self.task.call_root.take().or_else(|| Some(self.root.as_ref()?.path.clone()));
-                self.groups = Groups::new(lanes.session, [worker]).working_in(root);
-                self.phase = Phase::Running;
-                lanes.assign(worker, self.id, &code, self.task.foreseeable.as_ref(), self.root.as_ref());
+    pub fn take_cancel_hook(&mut self) -> Option<CancelHook> {
+        self.cancel_hook.take()
+    }
+
+    /// `lane` has an idle worker.
+    pub fn launch(&mut self, lane: &mut Lane, shell: &ServerShell, script: &Script, session: Session) {
+        let Some(worker) = lane.idle_worker() else { return };
+        match self.prepare(worker, shell, script) {
+            Ok((message, call_dir)) => {
+                self.groups = Groups::new(session, [worker]).working_in([call_dir.clone()]);
+                self.enter(Phase::Running, self.spec.timeout);
+                lane.assign(self.id, &message, call_dir);
                 // A lone call is not worth the thread that this takes.
-                self.root.iter_mut().filter(|_| self.id > 1).for_each(Root::hold_open);
+                self.call_dir.iter_mut().filter(|_| self.id > 1).for_each(CallDir::hold_open);
             }
             Err(error) => {
-                let (name, reason) = (&self.task.name, words::reason(&error));
-                let folder = lanes.shell.prefix.parent().unwrap_or(&lanes.shell.prefix).display();
+                let (name, reason) = (&self.spec.name, text::reason(&error));
+                let folder = shell.prefix.parent().unwrap_or(&shell.prefix).display();
                 log::error(format_args!("Tool {name} not run: cannot create its call directory in {folder}: {reason}"));
                 self.refuse("its call directory could not be created".into());
             }
         }
     }
 
-    /// Makes the job's pipes and files, and writes the Bash that readies its worker.
-    fn code(&mut self, root: Root, has_paths: bool, setup: &Setup) -> io::Result<String> {
-        let root = self.root.insert(root);
-        let task = &mut self.task;
-        for (index, is_wanted) in [true, task.splits_stderr, task.has_before_hook].into_iter().enumerate() {
-            if is_wanted {
-                let fifo = (!has_paths).then(|| root.path.join(format!("stream{index}")));
-                self.streams[index] = Some((Pipe::new(Direction::FromShell, fifo)?, Capture::new(task.is_provider)));
+    /// Makes the job's files and pipes. Returns the message for its worker, and the directory that it works in.
+    fn prepare(&mut self, worker: Group, shell: &ServerShell, script: &Script) -> io::Result<(String, PathBuf)> {
+        let (created, spec) = (CallDir::create(&shell.prefix, worker), &mut self.spec);
+        let call_dir = match &self.cancelled {
+            // It works in its call's directory. Its own only marks it for `call_dir::sweep`.
+            Some(call) => {
+                self.call_dir = created.ok();
+                call.call_dir.clone()
+            }
+            None => self.call_dir.insert(created?).path.clone(),
+        };
+        spec.files.drain(..).try_for_each(|(name, content)| fs::write(call_dir.join(name), content))?;
+        let is_provider = matches!(spec.command, Command::Program { .. });
+        for (index, is_wanted) in
+            [self.cancelled.is_none(), spec.splits_stderr, spec.has_before_hook].iter().enumerate()
+        {
+            if *is_wanted {
+                let fifo = shell.uses_fifos.then(|| call_dir.join(format!("stream{index}")));
+                self.streams[index] = Some((Pipe::new(Direction::FromShell, fifo)?, Capture::new(is_provider)));
             }
         }
-        let open = |fd: i32| self.streams[fd as usize - 1].as_ref().map(|(pipe, _)| pipe.redirection(fd));
-        let streams = format!("</dev/null {} {}", open(1).unwrap_or_default(), open(2).unwrap_or("2>&1".into()));
-        let arguments = root.arguments(&mem::take(&mut task.arguments))?;
-        if arguments.is_none() {
-            task.foreseeable = None;
-        }
-        let is_plain = arguments.is_some() && !task.has_before_hook && !setup.exports_or_traces;
-        let run = |command: &str| match &arguments {
-            Some(word) if is_plain => format!("builtin set -- {command} {word}"),
-            Some(word) => format!("_mcp_arguments={word};builtin set -- _mcp_call {command}"),
-            None => format!("builtin set -- _mcp_call {command}"),
+        let inputs = match self.inputs.take() {
+            Some(inputs) => inputs,
+            None => Inputs::new(&mem::take(&mut spec.arguments), mem::take(&mut spec.variables), &call_dir)?.into(),
         };
-        let call = format!("_mcp_root={} MCP_CALL_TMPDIR=$_mcp_root/tmp", bash::quote_path(&root.path));
-        let mut code = format!("{}{call}", redirect(&streams, setup));
-        if task.wants_progress {
-            code += " _mcp_wants_progress=1";
-        }
-        if let Some((pipe, _)) = &self.streams[2] {
-            code +=
-                &format!(" _mcp_tool={} _mcp_hook_output={}", bash::quote(&task.name), bash::quote_path(&pipe.path));
-        }
-        // In a subshell, these versions would die of TERM without running the tool's EXIT trap.
-        if ((4, 0)..(4, 3)).contains(&setup.bash_version) {
-            code += "\nbuiltin trap 'builtin exit 143' TERM;";
-        }
-        let variables = root::short_code(&root.path, "variables", mem::take(&mut task.variables))?;
-        code += &match task.has_before_hook {
-            // They are set after the hook, so that it cannot change them by accident.
-            true => format!(" _mcp_variables={}\n", bash::quote(&variables)),
-            false => format!("\n{variables}"),
+        let endpoint = |index: usize| self.streams[index].as_ref().map(|(pipe, _)| &pipe.endpoint);
+        let job = shell::Job {
+            id: self.id,
+            command: &spec.command,
+            inputs: self.inputs.insert(inputs),
+            call_dir: &call_dir,
+            stdout: endpoint(0),
+            stderr: endpoint(1),
+            before_hook: endpoint(2).map(|output| (spec.name.as_str(), output)),
+            wants_progress: spec.wants_progress,
         };
-        self.hook_code =
-            task.cancel_hook.as_ref().map(|hook| format!("{call}\n{variables}{}", run(&bash::quote(hook))));
-        Ok(code + &run(&task.command))
+        Ok((job.encode(script)?, call_dir))
     }
 
     pub fn refuse(&mut self, cause: String) {
@@ -235,33 +200,38 @@ impl Job {
     }
 
     pub fn collect(&mut self, poll: &Poll) {
-        for (pipe, capture) in self.streams.iter_mut().flatten().filter(|(pipe, _)| poll.can_read(&pipe.ours)) {
-            capture.read(&pipe.ours);
+        let has_printed = self.read_streams(|pipe| poll.can_read(pipe));
+        if let (Phase::Settling { since, .. }, true) = (self.phase, has_printed) {
+            self.phase = Phase::Settling { since, has_printed };
+            self.deadline = Some((since + MAX_SETTLE).min(clock::now() + SETTLE_WHILE_ACTIVE));
         }
     }
 
     pub fn hear(&mut self, news: News) {
-        match news {
-            News::HookReturned(status) => self.hook_status = Some(status),
-            News::Exited(status) | News::ReturnedAlone(status) if self.phase == Phase::Running => {
+        match (news, self.phase) {
+            (News::BeforeHookReturned(status), _) => self.hook_status = Some(status),
+            (News::ReturnedAlone(status), Phase::Running) => {
                 self.ending = Some(Ending::Exited(status));
-                self.hook_code = None;
-                self.has_forked = matches!(news, News::Exited(_));
-                match self.task.hook_of {
-                    _ if !self.has_forked => self.phase = Phase::Ended,
-                    Some(_) => self.kill(),
-                    None => self.enter(Phase::Settling, Some(SETTLE)),
-                }
+                self.enter(Phase::Exiting, None);
             }
-            News::Exited(_) => self.backoff = Backoff::new(),
+            (News::Exited(status), Phase::Running | Phase::Exiting) => {
+                self.ending.get_or_insert(Ending::Exited(status));
+                if self.cancelled.is_some() {
+                    return self.kill();
+                }
+                // What comes from now on is not the command's own.
+                self.read_streams(|_| true);
+                self.enter(Phase::Settling { since: clock::now(), has_printed: false }, Some(SETTLE));
+            }
+            (News::Exited(_), _) => self.backoff = Backoff::new(),
             // Nobody is left to report its status.
-            News::LaneLost if self.phase == Phase::Running => self.stop(Ending::Exited(KILLED)),
+            (News::LaneLost, Phase::Running | Phase::Exiting) => self.stop(Ending::Exited(KILLED)),
             _ => {}
         }
     }
 
-    pub fn hook_ended(&mut self, ending: &Ending) {
-        let (hook, name) = (self.task.cancel_hook.as_deref().unwrap_or_default(), &self.task.name);
+    pub fn cancel_hook_ended(&mut self, ending: &Ending) {
+        let (hook, name) = (self.spec.cancel_hook.as_deref().unwrap_or_default(), &self.spec.name);
         match ending {
             Ending::Exited(0) => {}
             Ending::Exited(status) => {
@@ -275,93 +245,105 @@ impl Job {
         self.terminate();
     }
 
-    /// Acts on the time that has passed. Returns whether the job is over.
-    pub fn advance(&mut self) -> bool {
-        let is_late = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
+    /// Acts on the time that has passed.
+    pub fn advance(&mut self) {
+        let is_late = self.deadline.is_some_and(|deadline| deadline <= clock::now());
         if self.awaits_empty_groups() && (self.backoff.is_due() || is_late) && self.groups.are_empty() {
             self.phase = Phase::Ended;
         }
         match self.phase {
             _ if !is_late => {}
-            Phase::Waiting | Phase::Running => self.stop(Ending::TimedOut(self.task.timeout.unwrap_or_default())),
-            Phase::Settling => self.terminate(),
+            Phase::Waiting | Phase::Running => self.stop(Ending::TimedOut(self.spec.timeout.unwrap_or_default())),
+            // On a loaded machine, a filter may not yet have had its turn.
+            Phase::Settling { since, .. } if clock::now() < since + SETTLE_WHILE_ACTIVE && self.groups.are_busy() => {
+                self.deadline = Some(clock::now() + SETTLE);
+            }
+            Phase::Settling { has_printed, .. } => {
+                self.leftovers = if has_printed { Leftovers::Printing } else { Leftovers::Silent };
+                log::tell(&format!(
+                    "{} left processes running, which were stopped; wait for them, or start them with setsid",
+                    self.spec.name
+                ));
+                self.terminate();
+            }
             Phase::Terminating => {
-                log::warn(format_args!("Tool {} ignored SIGTERM; process group killed", self.task.name));
+                log::warn(format_args!("Tool {} ignored SIGTERM; process group killed", self.spec.name));
                 self.kill();
             }
             Phase::Killing => self.phase = Phase::Ended,
-            Phase::AwaitingHook | Phase::Ended => {}
+            Phase::Exiting | Phase::AwaitingCancelHook | Phase::Ended => {}
         }
-        self.phase == Phase::Ended
     }
 
-    /// Removes the job's files. Also returns the pipes that a detached process still holds.
-    pub fn finish(mut self) -> (Outcome, Vec<Pipe>) {
-        let mut still_open = Vec::new();
-        let [stdout, stderr, hook_output] = self.streams.map(|stream| {
-            let Some((mut pipe, mut capture)) = stream else { return Capture::default() };
-            capture.read(&pipe.ours);
-            still_open.extend((self.has_forked && pipe.has_writers()).then_some(pipe));
-            capture
-        });
-        root::sweep_killed_engines(&self.groups);
-        let root = self.root.take();
-        let attachments = root.as_ref().filter(|_| self.has_forked).map(|root| attach::read(&root.path));
-        drop(root);
-        let outcome = Outcome {
-            ending: self.ending.unwrap_or(Ending::Exited(KILLED)),
-            had_before_hook: self.task.has_before_hook,
+    /// Once, as soon as nothing can change it. Removes the job's files.
+    pub fn take_outcome(&mut self) -> Option<Outcome> {
+        if !matches!(self.phase, Phase::Exiting | Phase::Ended) || mem::replace(&mut self.has_given_outcome, true) {
+            return None;
+        }
+        self.read_streams(|_| true);
+        let [stdout, stderr, hook_output] = self
+            .streams
+            .each_mut()
+            .map(|stream| stream.as_mut().map(|(_, capture)| mem::take(capture)).unwrap_or_default());
+        call_dir::sweep_killed_helpers(&self.groups);
+        Some(Outcome {
+            ending: self.ending.take().unwrap_or(Ending::Exited(KILLED)),
+            had_before_hook: self.spec.has_before_hook,
             hook_status: self.hook_status,
-            attachments: attachments.unwrap_or_default(),
+            attachments: self.call_dir.take().map(|call_dir| attach::read(&call_dir.path)).unwrap_or_default(),
+            leftovers: self.leftovers,
             stdout,
             stderr,
             hook_output,
-        };
-        (outcome, still_open)
+        })
+    }
+
+    /// The pipes that a detached process still holds.
+    pub fn into_open_pipes(self) -> impl Iterator<Item = File> {
+        self.streams.into_iter().flatten().filter_map(|(pipe, _)| pipe.if_still_written())
+    }
+
+    /// Returns whether anything came.
+    fn read_streams(&mut self, is_ready: impl Fn(&File) -> bool) -> bool {
+        let ready = self.streams.iter_mut().flatten().filter(|(pipe, _)| is_ready(&pipe.ours));
+        ready.fold(false, |has_read, (pipe, capture)| capture.read(&pipe.ours) | has_read)
     }
 
     fn awaits_empty_groups(&self) -> bool {
-        matches!(self.phase, Phase::Settling | Phase::Terminating | Phase::Killing)
+        matches!(self.phase, Phase::Settling { .. } | Phase::Terminating | Phase::Killing)
     }
 
     fn stop(&mut self, ending: Ending) {
         self.ending.get_or_insert(ending);
-        match (self.phase, self.hook_code.take()) {
-            (Phase::Waiting, _) => self.phase = Phase::Ended,
-            (Phase::Running, _) if self.task.hook_of.is_some() => self.kill(),
-            (Phase::Running, Some(command)) => {
-                let (hook_of, call_root) = (Some(self.id), self.root.as_ref().map(|root| root.path.clone()));
-                self.hook = Some(Task { command, timeout: Some(GRACE), hook_of, call_root, ..Task::default() });
+        match (self.phase, &self.spec.cancel_hook, &self.inputs, &self.call_dir) {
+            (Phase::Waiting, ..) => self.phase = Phase::Ended,
+            (Phase::Running, ..) if self.cancelled.is_some() => self.kill(),
+            (Phase::Running, Some(function), Some(inputs), Some(call_dir)) => {
+                let call = CancelledCall { id: self.id, call_dir: call_dir.path.clone() };
+                self.cancel_hook = Some(CancelHook { function: function.clone(), inputs: inputs.clone(), call });
                 // The hook may end the tool, and with it the only link to its other groups.
                 self.groups.add_descendants();
-                self.enter(Phase::AwaitingHook, None);
+                self.enter(Phase::AwaitingCancelHook, None);
             }
-            (Phase::Running | Phase::Settling, _) => self.terminate(),
+            (Phase::Running | Phase::Exiting | Phase::Settling { .. }, ..) => self.terminate(),
             _ => {}
         }
     }
 
     fn terminate(&mut self) {
-        self.groups.terminate();
+        // The grace starts before the signal, so that nothing can see the one without the other.
         self.enter(Phase::Terminating, Some(GRACE));
+        self.groups.terminate();
     }
 
     fn kill(&mut self) {
-        self.groups.kill();
         self.enter(Phase::Killing, Some(group::KILL_PATIENCE));
+        self.groups.kill();
     }
 
     fn enter(&mut self, phase: Phase, limit: Option<Duration>) {
         self.phase = phase;
-        self.deadline = limit.map(|limit| Instant::now() + limit);
+        self.deadline = limit.and_then(|limit| clock::now().checked_add(limit));
         self.backoff = Backoff::new();
-    }
-}
-
-/// Bash that replaces the worker's streams, and so closes those of its lane.
-fn redirect(redirections: &str, setup: &Setup) -> String {
-    match setup.functions.contains("exec") {
-        true => format!("_mcp_redirect {}||builtin exit 129\n", bash::quote(redirections)),
-        false => format!("\\exec {redirections}||builtin exit 129\n"),
     }
 }

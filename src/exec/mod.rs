@@ -1,13 +1,110 @@
-//! Runs Bash, and contains what it starts.
+//! Runs jobs in forks of the script's shell, and contains what they start.
 
-pub mod ask;
 pub mod attach;
-pub mod capture;
+pub mod call_dir;
+mod capture;
+mod channel;
 pub mod group;
-pub mod job;
-pub mod lanes;
+mod job;
+mod lane;
+mod lanes;
 pub mod nesting;
-pub mod pipe;
-pub mod root;
-pub mod runner;
-pub mod shell;
+mod pipe;
+pub mod requests;
+mod runner;
+mod server_shell;
+
+pub use capture::Capture;
+pub use runner::{Event, Runner};
+pub use server_shell::ServerShell;
+
+use crate::shell::Command;
+use std::mem;
+use std::time::Duration;
+
+pub type JobId = u64;
+
+/// What to run, and how.
+pub struct JobSpec {
+    /// As the log names it.
+    pub name: String,
+    pub command: Command,
+    pub arguments: String,
+    /// From `shell::variables::parameters`.
+    pub variables: String,
+    pub has_before_hook: bool,
+    pub cancel_hook: Option<String>,
+    pub splits_stderr: bool,
+    pub wants_progress: bool,
+    pub timeout: Option<Duration>,
+    /// The name and content of each file to put in the call's directory.
+    pub files: Vec<(String, String)>,
+}
+
+impl JobSpec {
+    pub fn new(name: String, command: Command) -> JobSpec {
+        JobSpec {
+            name,
+            command,
+            arguments: String::new(),
+            variables: String::new(),
+            has_before_hook: false,
+            cancel_hook: None,
+            splits_stderr: false,
+            wants_progress: false,
+            timeout: None,
+            files: Vec::new(),
+        }
+    }
+}
+
+pub enum Ending {
+    Exited(i32),
+    TimedOut(Duration),
+    NotRun(String),
+}
+
+pub struct Outcome {
+    pub ending: Ending,
+    pub stdout: Capture,
+    pub stderr: Capture,
+    pub had_before_hook: bool,
+    /// None unless the before-hook returned.
+    pub hook_status: Option<i32>,
+    pub attachments: Vec<u8>,
+    pub leftovers: Leftovers,
+    hook_output: Capture,
+}
+
+/// What we had to stop after the command had ended by itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Leftovers {
+    None,
+    Silent,
+    /// They were printing, so output may be missing.
+    Printing,
+}
+
+impl Outcome {
+    pub fn not_run(cause: String) -> Outcome {
+        Outcome {
+            ending: Ending::NotRun(cause),
+            stdout: Capture::default(),
+            stderr: Capture::default(),
+            had_before_hook: false,
+            hook_status: None,
+            attachments: Vec::new(),
+            leftovers: Leftovers::None,
+            hook_output: Capture::default(),
+        }
+    }
+
+    /// All that a failed job printed, but for a before-hook that let the tool run.
+    pub fn take_all_output(&mut self) -> Capture {
+        let mut output = mem::take(&mut self.stdout);
+        if self.had_before_hook && self.hook_status != Some(0) {
+            output = mem::take(&mut self.hook_output).followed_by(output);
+        }
+        output.followed_by(mem::take(&mut self.stderr))
+    }
+}

@@ -1,6 +1,6 @@
-//! How a call learns of the engines that its tool starts: each places a marker in the call's root.
+//! How a call learns of the helpers that its tool starts: each places a marker in its directory.
 //!
-//! The marker is a link to the engine's file prefix, named after its shell and its helper.
+//! The marker is a link to the inner helper's file prefix, named after its pid and its shell's.
 
 use crate::sys;
 use crate::sys::Pid;
@@ -9,15 +9,15 @@ use std::os::unix::fs::symlink;
 use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 
-const STEM: &str = "engine.";
+const STEM: &str = "helper.";
 
-pub struct Engine {
+pub struct InnerHelper {
     pub shell: Pid,
     helper: Pid,
     marker: PathBuf,
 }
 
-impl Engine {
+impl InnerHelper {
     /// None once it has cleaned up.
     pub fn prefix(&self) -> Option<PathBuf> {
         fs::read_link(&self.marker).ok()
@@ -32,8 +32,8 @@ pub struct Marker(PathBuf);
 
 impl Marker {
     /// None if that call is over.
-    pub fn place(root: &Path, prefix: &Path) -> Option<Marker> {
-        let path = root.join(format!("{STEM}{}.{}", parent_id(), std::process::id()));
+    pub fn place(call_dir: &Path, prefix: &Path) -> Option<Marker> {
+        let path = call_dir.join(format!("{STEM}{}.{}", parent_id(), std::process::id()));
         symlink(prefix, &path).ok().map(|()| Marker(path))
     }
 }
@@ -44,11 +44,11 @@ impl Drop for Marker {
     }
 }
 
-pub fn engines(root: &Path) -> Vec<Engine> {
-    let engine = |entry: fs::DirEntry| {
+pub fn inner_helpers(call_dir: &Path) -> Vec<InnerHelper> {
+    let parse = |entry: fs::DirEntry| {
         let name = entry.file_name();
         let (shell, helper) = name.to_str()?.strip_prefix(STEM)?.split_once('.')?;
-        Some(Engine { shell: shell.parse().ok()?, helper: helper.parse().ok()?, marker: entry.path() })
+        Some(InnerHelper { shell: shell.parse().ok()?, helper: helper.parse().ok()?, marker: entry.path() })
     };
-    fs::read_dir(root).into_iter().flatten().flatten().filter_map(engine).collect()
+    fs::read_dir(call_dir).into_iter().flatten().flatten().filter_map(parse).collect()
 }

@@ -1,92 +1,101 @@
 //! Runs jobs: gives each a worker, and carries what the lanes report to the job it concerns.
 
-use crate::exec::group::Session;
-use crate::exec::job::{Job, JobId, Outcome, Task};
-use crate::exec::lanes::{Lanes, News};
-use crate::exec::pipe::Pipe;
-use crate::exec::shell::Shell;
-use crate::shell::setup::Setup;
-use crate::sys;
-use crate::sys::Poll;
+use super::group::Session;
+use super::job::Job;
+use super::lane::News;
+use super::lanes::Lanes;
+use super::{JobId, JobSpec, Outcome, ServerShell, call_dir};
+use crate::shell::{Order, ProgressReport, Script};
+use crate::sys::{self, Poll};
 use std::collections::VecDeque;
+use std::fs::File;
+use std::rc::Rc;
 
-/// How many pipes of detached processes we keep draining. Beyond it, the oldest is closed.
-const MAX_DRAINED: usize = 128;
+/// A lane's eight descriptors, and a job's: both ends of three pipes, and its directory.
+const FILES_PER_LANE: usize = 15;
+/// Our streams, and what we inherit or open for a moment.
+const OTHER_FILES: usize = 32;
 
 pub enum Event {
-    Progress(JobId, String),
-    /// Nothing of the job is left: no process and no file.
-    Ended(JobId, Box<Outcome>),
+    Progress(ProgressReport),
+    /// Its output is final, and nothing of it is left: no file, and no process but an exiting worker.
+    Ended(Box<Outcome>),
 }
 
-pub struct Runner<'a> {
-    pub lanes: Lanes<'a>,
-    setup: &'a Setup,
+pub struct Runner {
+    lanes: Lanes,
     jobs: Vec<Job>,
     last_id: JobId,
-    events: Vec<Event>,
-    drained: VecDeque<Pipe>,
-    has_news: bool,
-    is_stopping: bool,
+    events: Vec<(JobId, Event)>,
+    /// Pipes that detached processes hold. Beyond `max_drained`, the oldest is closed.
+    drained: VecDeque<File>,
+    max_drained: usize,
+    has_work: bool,
 }
 
-impl<'a> Runner<'a> {
-    pub fn new(setup: &'a Setup, shell: Shell, session: Session) -> Self {
+impl Runner {
+    pub fn new(shell: ServerShell, script: Rc<Script>, session: Session, max_parallel: usize) -> Runner {
+        let (files, max_drained) = (sys::max_open_files(), sys::max_open_files() / 8);
+        let capacity = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed()) / FILES_PER_LANE;
+        let lanes = Lanes::new(shell, script, session, max_parallel + 1, capacity.max(2));
         let (jobs, events, drained) = Default::default();
-        let lanes = Lanes::new(setup, shell, session);
-        Runner { lanes, setup, jobs, last_id: 0, events, drained, has_news: false, is_stopping: false }
+        Runner { lanes, jobs, last_id: 0, events, drained, max_drained, has_work: false }
     }
 
-    pub fn start(&mut self, task: Task) -> JobId {
-        self.last_id += 1;
-        self.lanes.failures = 0;
-        self.jobs.push(Job::new(self.last_id, task));
-        self.has_news = true;
-        self.last_id
+    /// How many jobs can run at once, with a lane to spare for their cancel hooks.
+    pub fn capacity(&self) -> usize {
+        self.lanes.capacity - 1
     }
 
+    pub fn start(&mut self, spec: JobSpec) -> JobId {
+        self.add(|id| Job::new(id, spec))
+    }
+
+    /// Its cancel hook still runs, and it still ends with an event.
     pub fn cancel(&mut self, id: JobId) {
         self.jobs.iter_mut().filter(|job| job.id == id).for_each(Job::cancel);
-        self.has_news = true;
-    }
-
-    /// Cancels every job. Their cancel hooks still run.
-    pub fn stop(&mut self) {
-        if !std::mem::replace(&mut self.is_stopping, true) {
-            self.jobs.iter_mut().filter(|job| job.hook_of().is_none()).for_each(Job::cancel);
-            self.has_news = true;
-        }
-    }
-
-    pub fn is_stopping(&self) -> bool {
-        self.is_stopping
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.jobs.is_empty() && self.events.is_empty() && !self.lanes.is_closing()
+        self.has_work = true;
     }
 
     /// Whether `advance` has work that no stream or deadline will announce.
-    pub fn has_news(&self) -> bool {
-        self.has_news
+    pub fn has_work(&self) -> bool {
+        self.has_work
+    }
+
+    pub fn has_lost_shell(&self) -> bool {
+        self.lanes.shell.is_gone()
+    }
+
+    /// Begins to end the lanes. No job may be running.
+    pub fn close(&mut self) {
+        self.lanes.close();
+    }
+
+    pub fn is_closing(&self) -> bool {
+        !self.jobs.is_empty() || self.lanes.is_closing()
+    }
+
+    /// Tells the shell what to return, or which signal to die by.
+    pub fn dismiss_shell(&mut self, status: u8, signal: Option<&str>) {
+        self.lanes.shell.order(Order::Dismiss { status, signal });
     }
 
     pub fn watch(&self, poll: &mut Poll) {
-        poll.until(self.has_news.then(std::time::Instant::now));
         self.lanes.watch(poll, self.jobs.iter().any(Job::is_waiting));
         self.jobs.iter().for_each(|job| job.watch(poll));
-        self.drained.iter().for_each(|pipe| poll.read(&pipe.ours));
+        self.drained.iter().for_each(|pipe| poll.read(pipe));
     }
 
     /// Reads whatever the last sleep found ready.
     pub fn receive(&mut self, poll: &Poll) {
         self.jobs.iter_mut().for_each(|job| job.collect(poll));
-        self.drained.retain(|pipe| {
-            !poll.can_read(&pipe.ours) || sys::read_some(&pipe.ours, &mut Vec::new(), 1 << 16).ok() != Some(0)
-        });
-        for (id, news) in self.lanes.receive(poll, !self.jobs.is_empty()) {
+        self.drained
+            .retain(|pipe| !poll.can_read(pipe) || sys::read_some(pipe, &mut Vec::new(), 1 << 16).ok() != Some(0));
+        let (news, open_pipes) = self.lanes.receive(poll, !self.jobs.is_empty());
+        self.drain(open_pipes);
+        for (id, news) in news {
             match (news, self.jobs.iter_mut().find(|job| job.id == id)) {
-                (News::Progress(report), _) => self.events.push(Event::Progress(id, report)),
+                (News::Progress(report), _) => self.events.push((id, Event::Progress(report))),
                 (news, Some(job)) => job.hear(news),
                 (_, None) => {}
             }
@@ -94,45 +103,60 @@ impl<'a> Runner<'a> {
     }
 
     /// Moves every job on as far as it can go.
-    pub fn advance(&mut self) -> Vec<Event> {
-        self.has_news = false;
+    pub fn advance(&mut self) -> Vec<(JobId, Event)> {
+        self.has_work = false;
         let mut index = 0;
         while let Some(job) = self.jobs.get_mut(index) {
-            if job.is_waiting() {
-                job.launch(&mut self.lanes, self.setup);
+            let session = self.lanes.session;
+            if job.is_waiting()
+                && let Some((lane, shell, script)) = self.lanes.next_idle()
+            {
+                job.launch(lane, shell, script, session);
             }
-            let has_ended = job.advance();
-            if let Some(hook) = job.take_hook() {
-                self.start(hook);
+            job.advance();
+            let (id, cancel_hook_of, has_ended) = (job.id, job.cancel_hook_of(), job.has_ended());
+            let (cancel_hook, outcome) = (job.take_cancel_hook(), job.take_outcome());
+            if let Some(cancel_hook) = cancel_hook {
+                self.add(|id| cancel_hook.into_job(id));
+            }
+            match (outcome, self.jobs.iter_mut().find(|job| Some(job.id) == cancel_hook_of)) {
+                (Some(outcome), Some(call)) => {
+                    call.cancel_hook_ended(&outcome.ending);
+                    self.has_work = true;
+                }
+                (outcome, _) => self.events.extend(outcome.map(|outcome| (id, Event::Ended(outcome.into())))),
             }
             if has_ended {
                 let job = self.jobs.remove(index);
-                self.retire(job);
+                self.drain(job.into_open_pipes());
             } else {
                 index += 1;
             }
         }
-        // A hook must find a worker even if the shell is killed, and so can fork no lane.
-        let wants_spare = self.jobs.iter().any(Job::may_need_hook);
-        let waiting = self.jobs.iter().filter(|job| job.is_waiting()).count();
-        if let Err(cause) = self.lanes.provide(waiting, wants_spare) {
-            self.jobs.iter_mut().filter(|job| job.is_waiting()).for_each(|job| job.refuse(cause.clone()));
-            self.has_news = true;
-        }
+        self.provide_lanes();
         std::mem::take(&mut self.events)
     }
 
-    fn retire(&mut self, job: Job) {
-        let (id, hook_of) = (job.id, job.hook_of());
-        let (outcome, still_open) = job.finish();
-        self.drained.extend(still_open);
-        self.drained.drain(..self.drained.len().saturating_sub(MAX_DRAINED));
-        match self.jobs.iter_mut().find(|job| Some(job.id) == hook_of) {
-            Some(call) => {
-                call.hook_ended(&outcome.ending);
-                self.has_news = true;
-            }
-            None => self.events.push(Event::Ended(id, Box::new(outcome))),
+    fn add(&mut self, job: impl FnOnce(JobId) -> Job) -> JobId {
+        self.last_id += 1;
+        self.lanes.failures = 0;
+        self.jobs.push(job(self.last_id));
+        self.has_work = true;
+        self.last_id
+    }
+
+    fn provide_lanes(&mut self) {
+        // A cancel hook must find a worker even if the shell is killed, and so can fork no lane.
+        let wants_spare = self.jobs.iter().any(Job::may_need_cancel_hook);
+        let waiting = self.jobs.iter().filter(|job| job.is_waiting()).count();
+        if let Err(cause) = self.lanes.provide(waiting, wants_spare) {
+            self.jobs.iter_mut().filter(|job| job.is_waiting()).for_each(|job| job.refuse(cause.clone()));
+            self.has_work = true;
         }
+    }
+
+    fn drain(&mut self, pipes: impl IntoIterator<Item = File>) {
+        self.drained.extend(pipes);
+        self.drained.drain(..self.drained.len().saturating_sub(self.max_drained));
     }
 }

@@ -1,5 +1,16 @@
-//! The Model Context Protocol.
+//! The Model Context Protocol: JSON-RPC, the revisions, and a file for each family of methods.
 
-pub mod progress;
-pub mod protocol;
-pub mod server;
+mod inbox;
+mod jsonrpc;
+mod lifecycle;
+mod methods;
+mod revision;
+mod server;
+mod slot;
+mod stdio;
+mod subscriptions;
+mod tools;
+
+pub use jsonrpc::{MAX_REPLY, MAX_REQUEST, Message, Request};
+pub use server::Server;
+pub use stdio::{read_more, serve};

@@ -2,7 +2,7 @@
 //!
 //! Only the most fundamental class of defect is reported, and only briefly.
 
-use crate::util::{json, words};
+use crate::util::{json, text};
 use serde_json::Value;
 use std::fmt;
 use std::rc::Rc;
@@ -100,7 +100,7 @@ impl Report {
                 format!("{at}={} (allowed: {allowed})", json::brief(value))
             }
             Value::String(raw) => {
-                format!("{at}=\"{}\" (allowed: {allowed})", words::clip(raw, json::BRIEF))
+                format!("{at}=\"{}\" (allowed: {allowed})", text::clip(raw, json::BRIEF))
             }
             _ => format!("{at}=\"{}\" (allowed: {allowed})", json::brief(value)),
         });
@@ -121,7 +121,7 @@ impl Report {
         let tags: Vec<_> = fitting.iter().filter_map(|branch| tag(branch)).collect();
         if tags.len() == fitting.len() && tags.iter().all(|(path, _)| *path == tags[0].0) {
             let allowed = distinct(tags.iter().map(|(_, allowed)| &**allowed), 200);
-            let allowed = words::listing(allowed.iter()).into();
+            let allowed = text::listing(allowed.iter()).into();
             match tags[0].0.get(depth) {
                 None => return self.not_listed(at, &allowed, value),
                 Some(Step::Member(name)) if value.get(name).is_some() => {
@@ -236,7 +236,7 @@ impl Place<'_> {
         let mut path = self.parent().map(Place::path).unwrap_or_default();
         path.extend(match self {
             Place::Root(_) => None,
-            Place::Member(_, name) | Place::Name(_, name) => Some(Step::Member(words::clip(name, json::BRIEF).into())),
+            Place::Member(_, name) | Place::Name(_, name) => Some(Step::Member(text::clip(name, json::BRIEF).into())),
             Place::Item(_, index) => Some(Step::Item(*index)),
         });
         path
@@ -247,9 +247,9 @@ impl fmt::Display for Place<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Place::Root(subject) => out.write_str(subject),
-            Place::Member(Place::Root(_), name) => out.write_str(&words::clip(name, json::BRIEF)),
+            Place::Member(Place::Root(_), name) => out.write_str(&text::clip(name, json::BRIEF)),
             Place::Member(parent, name) => {
-                write!(out, "{parent}.{}", words::clip(name, json::BRIEF))
+                write!(out, "{parent}.{}", text::clip(name, json::BRIEF))
             }
             Place::Item(parent, index) => write!(out, "{parent}[{index}]"),
             Place::Name(parent, name) => {

@@ -2,11 +2,11 @@
 //!
 //! A first pass only decides. Only if it says no does a second collect defects.
 
+use crate::schema::budget::{Budget, Exhausted};
 use crate::schema::defects::{Class, Place, Report};
-use crate::schema::pattern::{Budget, Exhausted};
 use crate::schema::{Members, NodeId, Rule, Schema};
 use crate::util::decimal::Decimal;
-use crate::util::{json, words};
+use crate::util::{json, text};
 use serde_json::{Map, Value};
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -25,26 +25,35 @@ pub enum Rejection {
 
 /// `subject` is what a diagnostic calls the value as a whole.
 pub fn check(schema: &Schema, value: &Value, subject: &str) -> Result<(), Rejection> {
-    if let Some(cause) = schema.errors.first() {
-        return Err(Rejection::Undecided(format!("The schema cannot be enforced: {cause}.")));
-    }
-    let mut run = Run {
-        schema,
-        budget: Budget::for_size(size(value)),
-        verdicts: HashMap::new(),
-        resources: Vec::new(),
-        report: None,
-    };
-    let root = Place::Root(subject);
-    let undecided = |Exhausted| Rejection::Undecided("The check needs more work than its limit allows.".into());
-    if run.node(0, value, &root, None).map_err(undecided)? {
-        return Ok(());
-    }
-    run.budget = Budget::for_size(size(value));
-    Err(Rejection::Invalid(run.explain(0, value, &root).map_err(undecided)?.wording()))
+    check_within(Budget::for_size(size(value)), schema, value, subject).unwrap_or_else(Exhausted::rejection)
 }
 
-fn size(value: &Value) -> usize {
+/// Each of the two passes gets this budget.
+pub(super) fn check_within(
+    budget: Budget,
+    schema: &Schema,
+    value: &Value,
+    subject: &str,
+) -> Result<Result<(), Rejection>, Exhausted> {
+    if let Some(cause) = schema.errors.first() {
+        return Ok(Err(Rejection::Undecided(format!("The schema cannot be enforced: {cause}."))));
+    }
+    let mut run = Run { schema, budget: budget.clone(), verdicts: HashMap::new(), resources: Vec::new(), report: None };
+    let root = Place::Root(subject);
+    if run.node(0, value, &root, None)? {
+        return Ok(Ok(()));
+    }
+    run.budget = budget;
+    Ok(Err(Rejection::Invalid(run.explain(0, value, &root)?.wording())))
+}
+
+impl Exhausted {
+    pub(super) fn rejection(self) -> Result<(), Rejection> {
+        Err(Rejection::Undecided("The check needs more work than its limit allows.".into()))
+    }
+}
+
+pub(super) fn size(value: &Value) -> usize {
     16 + match value {
         Value::String(text) => text.len(),
         Value::Number(number) => number.as_str().len(),
@@ -234,7 +243,7 @@ impl Run<'_> {
             (Rule::Pattern(pattern), Value::String(text)) => {
                 let holds = pattern.is_match(text, &mut self.budget)?;
                 self.require(holds, Class::Pattern, at, || {
-                    let source = words::clip(&pattern.source, 1000);
+                    let source = text::clip(&pattern.source, 1000);
                     format!("{} does not match pattern {source}", shown())
                 })
             }

@@ -1,6 +1,47 @@
-//! All that Rust knows of Bash.
+//! All that Rust knows of Bash: the messages, the quoting, and the Bash that a running helper needs.
+//!
+//! The shell writes records, and reads Bash in which all data is quoted. Nothing outside
+//! this folder writes Bash, or knows a private name of the shim.
 
-pub mod arguments;
-pub mod bash;
-pub mod forecast;
-pub mod setup;
+mod job;
+mod order;
+mod record;
+mod request;
+mod script;
+mod syntax;
+pub mod variables;
+
+pub use job::{Command, Inputs, Job};
+pub use order::{Direction, Endpoint, LanePipes, Order, Report};
+pub use record::{Record, Records};
+pub use request::{Answer, Field, Notice, ProgressReport, Request, Ticket};
+pub use script::{BEFORE_HOOK, Declaration, Mode, ROUTER, Script};
+pub use syntax::is_identifier;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+/// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
+pub const STAMP: &str = concat!(env!("CARGO_PKG_VERSION"), "+@WIRE@");
+
+/// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
+const MAX_INLINE: usize = 1024;
+
+/// Five digits of length, then the code. Bash counts characters, so it must be ASCII.
+fn frame(code: &str) -> String {
+    format!("{:05}{code}\n", code.len() + 1)
+}
+
+/// At most about `most` bytes of Bash that do what `code` does.
+fn shorten(code: String, most: usize, folder: &Path, name: &str) -> io::Result<String> {
+    if code.len() <= most { Ok(code) } else { Ok(format!("builtin . {}", write_file(folder, name, code.as_bytes())?)) }
+}
+
+/// Returns the file's path, quoted.
+fn write_file(folder: &Path, name: &str, content: &[u8]) -> io::Result<String> {
+    let path = folder.join(name);
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?.write_all(content)?;
+    Ok(syntax::quote_path(&path))
+}

@@ -2,7 +2,7 @@
 
 use crate::sys;
 use crate::util::decimal::Decimal;
-use crate::util::words;
+use crate::util::text;
 use serde_json::{Deserializer, Value};
 use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,10 +11,14 @@ use std::{fmt, io};
 /// How many characters of a value a message quotes.
 pub const BRIEF: usize = 200;
 
+/// Parsed, a value or a key takes up to 300 bytes, however short its text.
+const MAX_VALUES: usize = 1_000_000;
+
 pub enum Error {
     Syntax(serde_json::Error),
     /// No document, or several.
     NotOne,
+    TooManyValues,
 }
 
 impl Error {
@@ -28,6 +32,7 @@ impl fmt::Display for Error {
         match self {
             Error::Syntax(error) => error.fmt(out),
             Error::NotOne => out.write_str("expected exactly one JSON document"),
+            Error::TooManyValues => write!(out, "it holds more than {MAX_VALUES} values and keys"),
         }
     }
 }
@@ -45,19 +50,40 @@ pub fn parse(source: impl AsRef<[u8]>) -> Result<Value, Error> {
 
 /// Parses up to `most` documents that follow each other.
 pub fn parse_some(source: &[u8], most: usize) -> Result<Vec<Value>, Error> {
-    let source = words::decode(source);
+    if source.len() > MAX_VALUES && count_values(source) > MAX_VALUES {
+        return Err(Error::TooManyValues);
+    }
+    let source = text::decode(source);
     let source = source.strip_prefix('\u{feff}').unwrap_or(&source);
     let mut decoy = None;
     let source = match source.contains("\\u") || source.contains("$serde_json") {
         true => Cow::Owned(mend(source, &mut decoy)),
         false => Cow::Borrowed(source),
     };
-    let documents = Deserializer::from_str(&source).into_iter().take(most);
+    let documents = Deserializer::from_str(&source).into_iter().take(most.min(MAX_VALUES));
     let mut documents = documents.collect::<Result<Vec<_>, _>>().map_err(Error::Syntax)?;
     if let Some(decoy) = decoy {
         documents.iter_mut().for_each(|document| remove(document, &decoy));
     }
     Ok(documents)
+}
+
+/// Counts the marks that come before a value or a key, as far as it takes to tell whether they are too many.
+fn count_values(source: &[u8]) -> usize {
+    let is_mark = |byte: &u8| (*byte == b',') | (*byte == b':') | (*byte | 0x20 == b'{');
+    // With those inside strings, which is many times faster, and nearly always enough.
+    let count_in = |chunk: &[u8]| usize::from(chunk.iter().fold(0, |sum, byte| sum + u8::from(is_mark(byte))));
+    let at_most = source.chunks(128).map(count_in).sum();
+    if at_most <= MAX_VALUES {
+        return at_most;
+    }
+    let (mut in_string, mut is_escaped) = (false, false);
+    let counts = |byte: &&u8| {
+        in_string ^= **byte == b'"' && !is_escaped;
+        is_escaped = **byte == b'\\' && !is_escaped;
+        !in_string && is_mark(byte)
+    };
+    source.iter().filter(counts).take(MAX_VALUES + 1).count()
 }
 
 /// Parses the value that `source` starts with, and returns what follows it too.
@@ -163,8 +189,8 @@ pub fn brief(value: &Value) -> String {
     let mut start = io::Cursor::new([0; 4 * BRIEF + 8]);
     // Running out of room is the point.
     let _ = serde_json::to_writer(&mut start, value);
-    let start = words::decode(&start.get_ref()[..start.position() as usize]);
-    words::clip(&start, BRIEF).replace('\x7f', "\\u007f")
+    let start = text::decode(&start.get_ref()[..start.position() as usize]);
+    text::clip(&start, BRIEF).replace('\x7f', "\\u007f")
 }
 
 pub fn type_name(value: &Value) -> &'static str {

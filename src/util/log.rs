@@ -1,7 +1,7 @@
 //! The log, and everything else that goes to stderr. Neither may ever stop the server.
 
 use crate::sys;
-use crate::util::outlet::Outlet;
+use crate::util::writer::StreamWriter;
 use std::cell::{OnceCell, RefCell};
 use std::fmt;
 use std::fs::File;
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 thread_local! {
     /// The log files, and whether lines are mirrored to stderr.
     static TARGETS: OnceCell<(Vec<PathBuf>, bool)> = const { OnceCell::new() };
-    static STDERR: RefCell<Option<Outlet>> = RefCell::new(sys::duplicate(2).ok().map(Outlet::new));
+    static STDERR: RefCell<Option<StreamWriter>> = RefCell::new(sys::duplicate(2).ok().map(StreamWriter::new));
 }
 
 pub fn configure(files: &[PathBuf], mirrors_to_stderr: bool) {
@@ -72,10 +72,10 @@ pub fn raw(text: String) {
 }
 
 pub fn is_flushed() -> bool {
-    STDERR.with_borrow(|stderr| stderr.as_ref().is_none_or(Outlet::is_flushed))
+    STDERR.with_borrow(|stderr| stderr.as_ref().is_none_or(StreamWriter::is_flushed))
 }
 
-pub fn with_stderr(action: impl FnOnce(&mut Outlet)) {
+pub fn with_stderr(action: impl FnOnce(&mut StreamWriter)) {
     STDERR.with_borrow_mut(|stderr| stderr.as_mut().map(action));
 }
 

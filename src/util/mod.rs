@@ -1,9 +1,11 @@
-//! Plumbing.
+//! Plumbing that knows nothing of MCP or Bash.
 
 pub mod decimal;
-pub mod framing;
 pub mod json;
+pub mod json_file;
+pub mod lines;
 pub mod log;
-pub mod outlet;
+pub mod text;
+pub mod uri;
 pub mod watched;
-pub mod words;
+pub mod writer;

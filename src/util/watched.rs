@@ -1,14 +1,13 @@
-//! Notices that a file has changed, for the price of a `stat`, and keeps JSON files parsed.
+//! Notices that a file has changed, for the price of a `stat`.
 
-use crate::util::{json, log, words};
-use serde_json::Value;
+use crate::util::json;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{fs, io};
 
 pub struct Watched {
-    path: PathBuf,
+    pub path: PathBuf,
     /// None before the first look, and an inner None for no file.
     stamp: Option<Option<[i64; 5]>>,
     /// A hash of the content, kept while the stamp is too fresh to be trusted alone.
@@ -36,70 +35,5 @@ impl Watched {
         let content = (is_fresh || before.is_some()).then(|| json::hash(fs::read(&self.path).ok()));
         self.content = content.filter(|_| is_fresh);
         self.stamp.replace(stamp) != Some(stamp) || before.is_some() && before != content
-    }
-}
-
-pub struct Unreadable {
-    /// The line for the log.
-    pub summary: String,
-    /// The cause and the fix, for the author.
-    detail: String,
-}
-
-/// The one JSON object in a regular file.
-pub fn read_object(path: &Path) -> Result<Value, Unreadable> {
-    let unreadable = |summary, detail| Unreadable { summary: format!("{summary}: {}", path.display()), detail };
-    let regular = fs::metadata(path)
-        .and_then(|file| if file.is_file() { Ok(()) } else { Err(io::Error::other("not a regular file")) });
-    regular.map_err(|error| {
-        let place = std::path::absolute(path).unwrap_or_default();
-        unreadable("File not found", format!("cannot be read at {}: {}", place.display(), words::reason(&error)))
-    })?;
-    let detail = match fs::read(path).map(json::parse) {
-        Ok(Ok(value)) if value.is_object() => return Ok(value),
-        Ok(Ok(value)) => {
-            format!("holds a JSON {}; it must hold an object", json::type_name(&value))
-        }
-        Ok(Err(error)) => format!("is not JSON: {error}"),
-        Err(error) => format!("cannot be read: {}", words::reason(&error)),
-    };
-    Err(unreadable("Not exactly one parseable JSON object", detail))
-}
-
-pub struct JsonFile {
-    file: Watched,
-    /// None before the first `refresh`.
-    content: Option<Result<Value, Unreadable>>,
-}
-
-impl JsonFile {
-    pub fn new(path: PathBuf) -> JsonFile {
-        JsonFile { file: Watched::new(path), content: None }
-    }
-
-    /// Returns whether it had to be read again.
-    pub fn refresh(&mut self) -> bool {
-        let has_changed = self.file.has_changed();
-        if has_changed {
-            self.content = Some(read_object(&self.file.path));
-        }
-        has_changed
-    }
-
-    pub fn name(&self) -> String {
-        self.file.path.display().to_string()
-    }
-
-    pub fn content(&self) -> Option<&Value> {
-        self.content.as_ref()?.as_ref().ok()
-    }
-
-    /// Like `content`, for a request that fails without it, so the cause is logged.
-    pub fn use_content(&self) -> Option<&Value> {
-        self.content.as_ref()?.as_ref().map_err(|unreadable| log::error(format_args!("{}", unreadable.summary))).ok()
-    }
-
-    pub fn breakage(&self) -> Option<String> {
-        Some(format!("{} {}", self.name(), self.content.as_ref()?.as_ref().err()?.detail))
     }
 }

@@ -166,32 +166,17 @@ fn mcp_json_builds_one_object_or_says_why_not() {
 }
 
 #[test]
-fn in_a_call_they_start_no_helper_even_from_subshells_at_once() {
+fn in_a_call_they_start_no_helper_even_from_subshells() {
     let scratch = Scratch::with_names(&["t"]);
-    let mut server = scratch.serve(
-        r#"tool_t() {
-            _mcp_helper=/nonexistent MCP_CORE_BIN=/nonexistent
-            for job in 1 2 3 4; do
-                for ((i = 0; i < 30; i++)); do mcp_args "$1" "v=/$job"; [[ $v == "$job"* ]] || echo "wrong $v"; done &
-            done
-            wait; mcp_json a=b
-        }"#,
+    let helper = scratch
+        .write_executable("helper", format!("#!/bin/sh\necho >>starts\nexec '{}' \"$@\"", crate::support::HELPER));
+    let mut command = scratch.script(
+        r#"tool_t() { for ((i = 0; i < 30; i++)); do mcp_args "$1" v; v=$(mcp_json v="$v"); done; echo "${#v}"; }
+        run_mcp_server"#,
     );
-    let arguments = json!({"1": "1", "2": "2".repeat(5000), "3": "3", "4": "4".repeat(2000)});
-    assert_eq!(server.text("t", arguments), r#"{"a":"b"}"#);
-}
-
-#[test]
-fn a_subshell_killed_in_mid_question_spoils_no_later_one() {
-    let scratch = Scratch::with_names(&["t"]);
-    let mut server = scratch.serve(
-        r#"tool_t() {
-            mcp_json first=1
-            (read -r -d '' -u "$_mcp_ticket"; printf '%s\0' 9 half >&"$_mcp_questions")
-            mcp_json second=2
-        }"#,
-    );
-    for _ in 0..3 {
-        assert_eq!(server.text("t", json!({})), "{\"first\":\"1\"}\n{\"second\":\"2\"}");
+    let mut server = Server::start(command.env("MCP_CORE_BIN", helper));
+    for size in [1, 5000] {
+        assert_eq!(server.text("t", json!({"v": "x".repeat(size)})), (size + 8).to_string());
     }
+    assert_eq!(scratch.read("starts"), "\n");
 }

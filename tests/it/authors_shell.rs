@@ -66,60 +66,16 @@ fn a_tool_keeps_the_authors_descriptors_and_has_none_that_reach_the_client() {
     let scratch = Scratch::with_names(&["t"]);
     let mut server = scratch.serve(
         r#"exec 9>mine
-        for ((fd = 3; fd < 255; fd++)); do [[ ! -e /dev/fd/$fd || $fd == "$_mcp_stdout" ]] || inherited[fd]=1; done
+        for ((fd = 3; fd < 255; fd++)); do [[ ! -e /dev/fd/$fd || $fd == 39 || $fd == 40 ]] || inherited[fd]=1; done
         tool_t() {
             echo kept >&9
-            for fd in $_mcp_notices $_mcp_questions $_mcp_answers $_mcp_ticket; do inherited[fd]=1; done
+            for fd in $_mcp_notices $_mcp_requests $_mcp_answers $_mcp_tickets; do inherited[fd]=1; done
             for ((fd = 3; fd < 255; fd++)); do
                 [[ ! -p /dev/fd/$fd && ! -S /dev/fd/$fd || -n ${inherited[fd]-} ]] || echo "leaked $fd"
             done
         }"#,
     );
     assert_eq!((server.text("t", json!({})), scratch.read("mine")), ("".into(), "kept\n".into()));
-}
-
-#[test]
-fn stray_output_of_a_script_that_can_only_be_a_server_goes_to_stderr() {
-    let scratch = Scratch::with_names(&["t"]);
-    let body = "printf starting; trap 'echo bye' EXIT\nmcp_before_tool_call() { echo hook; }\ntool_t() { echo a; echo b >&2; }";
-    for last in [
-        "run_mcp_server",
-        "run_mcp_server \"$@\" # serve\n\n# The end.",
-        "  run_mcp_cli \"$@\";",
-        "true; run_mcp_cli serve",
-    ] {
-        let mut server = Server::start(&mut scratch.script(&format!("{body}\n{last}")));
-        assert_eq!(server.text("t", json!({})), "a\nb", "{last}");
-        server.finish();
-        assert_eq!(server.await_stderr("bye"), "startingbye\n");
-    }
-}
-
-#[test]
-fn any_other_script_keeps_its_stdout() {
-    let scratch = Scratch::with_names(&[]);
-    for (last, arguments) in
-        [("# run_mcp_server", &[][..]), ("run_mcp_cli list", &[]), ("run_mcp_server", &["an argument"])]
-    {
-        let mut server = Server::start(scratch.script(&format!("echo mine\n{last}")).args(arguments));
-        assert_eq!(server.line(), "mine", "{last}");
-    }
-    let shifted = scratch.write("shifted.sh", format!("shift\nsource '{SHIM}'\necho mine\nrun_mcp_server"));
-    assert_eq!(Server::start(scratch.command(bash()).arg(shifted).arg("word")).line(), "mine");
-}
-
-#[test]
-fn replies_follow_the_scripts_own_plumbing() {
-    let scratch = Scratch::with_names(&[]);
-    let again = r#"[[ -n ${AGAIN-} ]] || AGAIN=1 exec "$BASH" "$0""#;
-    for body in [format!("{again}\nrun_mcp_server"), "run_mcp_server 2>>errors | tee copy".into()] {
-        let mut server = Server::start(&mut scratch.script(&body));
-        server.ping();
-        server.finish();
-    }
-    assert!(scratch.read("copy").contains("result"));
-    let strict = scratch.write("strict.sh", format!("IFS=$'\\n\\t'\nsource '{SHIM}'\necho stray\nrun_mcp_server"));
-    Server::start(scratch.command(bash()).arg(strict)).ping();
 }
 
 #[test]
@@ -170,9 +126,9 @@ fn too_low_a_limit_on_open_files_is_named() {
     }
     // As a host would set it: before the `source` line, and with a pipe to guard.
     scratch.script("run_mcp_server");
-    let host = r#"ulimit -n 30; "$BASH" server.sh | cat"#;
+    let host = r#"ulimit -n 30; true | "$BASH" server.sh | cat"#;
     let ran = scratch.run(scratch.command(bash()).args(["-c", host]), "");
-    assert_holds(&ran.stderr, "cannot open descriptor 41; raise the limit on open files");
+    assert_holds(&ran.stderr, "cannot open descriptor 48; raise the limit on open files");
 }
 
 #[test]

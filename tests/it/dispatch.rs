@@ -164,7 +164,7 @@ fn the_hook_sees_only_valid_calls_and_their_whole_arguments() {
 #[test]
 fn a_lane_that_loses_a_fifo_as_it_starts_is_replaced() {
     let scratch = Scratch::with_names(&["t"]);
-    for fifo in ["reports", "notices", "questions", "jobs", "answers", "ticket"] {
+    for fifo in ["reports", "notices", "requests", "jobs", "answers", "tickets"] {
         let mut command = scratch.script(&format!(
             r#"tool_t() {{ local a; mcp_args "$1" a; echo "$a"; }}
             set -T; trap '[[ ${{FUNCNAME[0]-}} != _mcp_start_lane || -e {fifo} ]] || mv tmp/*/{fifo} .' DEBUG

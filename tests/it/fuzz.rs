@@ -35,6 +35,7 @@ fn a_pattern_is_refused_or_matched_and_never_differently_from_ecma_262() {
     let (mut random, mut validator) = (Random::new(8), Validator::new());
     let pieces =
         pieces(r"a b ( ) [ ] { } ? * + | ^ $ . - , \ \u \x \p{ \c \b \d 1 99999999999999999999 D83D L ?< ?= ! : >");
+    let mut verdicts = [0; 2];
     for _ in 0..1500 * scale() {
         let (pattern, text) = (random.text(&pieces, 8), random.text(&["a", "b", "1", "é", "-"], 4));
         validator.load(json!({"properties": {"p": {"pattern": pattern}}}));
@@ -45,8 +46,10 @@ fn a_pattern_is_refused_or_matched_and_never_differently_from_ecma_262() {
             && let Ok(oracle) = regress::Regex::with_flags(&pattern, "u")
         {
             assert_eq!(verdict == "ran", crate::patterns::finds(&oracle, &text), "{pattern} on {text}: {verdict}");
+            verdicts[usize::from(verdict == "ran")] += 1;
         }
     }
+    assert!(verdicts.iter().all(|count| *count > 100 * scale()), "too few comparisons: {verdicts:?}");
 }
 
 fn value(random: &mut Random, keys: &[&str], depth: usize) -> Value {
@@ -66,6 +69,7 @@ fn any_schema_gives_a_verdict_and_its_negation_the_opposite() {
          items prefixItems contains minContains properties patternProperties additionalProperties propertyNames required \
          dependencies allOf anyOf oneOf not if then else unevaluatedItems unevaluatedProperties",
     );
+    let mut verdicts = [0; 2];
     for _ in 0..1500 * scale() {
         let (schema, sent) = (value(&mut random, &keywords, 4), value(&mut random, &["a", "b", "type"], 3));
         validator.load(json!({"$defs": {"it": {"$id": "urn:it", "allOf": [schema]}}, "properties": {"is": {"$ref": "urn:it"}, "not": {"not": {"$ref": "urn:it"}}}}));
@@ -75,7 +79,9 @@ fn any_schema_gives_a_verdict_and_its_negation_the_opposite() {
             "{schema} on {sent}: {is} / {is_not}"
         );
         assert!(!is.ends_with("(s): ."), "{schema} on {sent}: an empty diagnostic");
+        verdicts[usize::from(is == "ran")] += usize::from(!is.starts_with("Cannot validate"));
     }
+    assert!(verdicts.iter().all(|count| *count > 30 * scale()), "too few comparisons: {verdicts:?}");
 }
 
 #[test]

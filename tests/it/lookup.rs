@@ -74,9 +74,13 @@ fn a_missing_or_wrong_helper_ends_the_server_at_once_with_the_fix() {
     scratch.write_executable("plugin/mcpserver_core", wrapper("right"));
     scratch.write(
         "plugin/mcpserver_core.sh",
-        scratch.read("plugin/mcpserver_core.sh").replace("_mcp_version=", "_mcp_version=9"),
+        scratch.read("plugin/mcpserver_core.sh").replace("\n_mcp_stamp=", "\n_mcp_stamp=9"),
     );
     refused(&scratch, "but the shim is version 9");
+    let stamp = format!("\n_mcp_stamp={}+", env!("CARGO_PKG_VERSION"));
+    let other_wire = std::fs::read_to_string(SHIM).unwrap().replace(&stamp, &format!("{stamp}0"));
+    scratch.write("plugin/mcpserver_core.sh", other_wire);
+    refused(&scratch, concat!("but the shim is version ", env!("CARGO_PKG_VERSION"), "+0"));
     assert!(!scratch.has("pwned"));
 }
 

@@ -181,3 +181,18 @@ fn adding_or_removing_a_provider_is_announced() {
     server.finish();
     scratch.assert_nothing_left();
 }
+
+#[test]
+fn a_list_that_failed_is_tried_again() {
+    let scratch = Scratch::new();
+    provide(&scratch, "p", &format!("[ -e up ] || exit 1; {}", listing("t")), r#"echo '{"content":[]}'"#);
+    let mut servers = [(); 3].map(|()| serve(&scratch));
+    crate::revisions::initialize(&mut servers[2], "2025-11-25");
+    for server in &mut servers {
+        assert_eq!(server.request("tools/list", json!({}))["error"]["code"], -32603);
+    }
+    scratch.write("up", "");
+    assert_eq!(names(&mut servers[0]), json!(["own", "t"]));
+    assert_eq!(servers[1].call("t", json!({}))["result"], json!({"content": []}));
+    assert_eq!(servers[2].receive()["method"], "notifications/tools/list_changed");
+}

@@ -121,3 +121,45 @@ fn each_open_subscription_hears_of_a_change_and_is_ended_cleanly() {
     };
     assert_eq!(server.wait().1, [ending("told"), ending("untold")].concat());
 }
+
+#[test]
+fn a_server_whose_folder_is_deleted_keeps_serving_what_it_had() {
+    use crate::support::{HELPER, SHIM, Server, bash};
+    for (launch, prefix) in [(".", "$HOME/plugin/"), ("plugin", "")] {
+        let scratch = Scratch::new();
+        scratch.write("plugin/mcpserver_core.sh", std::fs::read(SHIM).unwrap());
+        scratch.write_executable("plugin/mcpserver_core", std::fs::read(HELPER).unwrap());
+        scratch.write("plugin/config.json", r#"{"serverInfo":{"name":"kept","version":"1"}}"#);
+        let entries = ["outer", "inner"].map(|name| json!({"name": name, "inputSchema": {"type": "object"}}));
+        scratch.write("plugin/tools.json", json!({"tools": entries}).to_string());
+        scratch.write("note.txt", "attached");
+        let script = scratch.write(
+            "plugin/server.sh",
+            format!(
+                r#"source ~/plugin/mcpserver_core.sh
+                MCP_TOOLS_LIST_FILE={prefix}tools.json MCP_CONFIG_FILE={prefix}config.json
+                tool_inner() {{ echo inner; }}
+                tool_outer() {{ mcp_attach ~/note.txt && handle_tools_call 1 '{{"name":"inner"}}'; }}
+                trap 'echo >~/trapped' EXIT
+                run_mcp_server"#
+            ),
+        );
+        let mut command = scratch.command(bash());
+        let mut server =
+            Server::start(command.arg(script).current_dir(scratch.path.join(launch)).env_remove("MCP_CORE_BIN"));
+        let mut results = || {
+            ["initialize", "tools/list", "tools/call"]
+                .map(|method| server.request(method, json!({"name": "outer"}))["result"].take())
+        };
+        let before = results();
+        assert_eq!(
+            (&before[2]["isError"], &before[2]["content"][1]["resource"]["text"]),
+            (&json!(false), &json!("attached"))
+        );
+        std::fs::remove_dir_all(scratch.path.join("plugin")).unwrap();
+        assert_eq!(results(), before);
+        server.finish();
+        scratch.assert_nothing_left();
+        assert!(scratch.has("trapped"));
+    }
+}

@@ -147,7 +147,11 @@ fn the_exit_handler_runs_once_off_the_protocol_and_changes_no_status() {
     let cases = [
         (r#"trap 'false; cat; echo "it'\''s $?"' EXIT"#, "it's 0\nafter\n", ""),
         ("trap 'echo bye; exit 3' EXIT", "bye\nafter\n", "[WARN] Chained caller EXIT trap failed with status 3"),
-        ("trap 'sleep 600' EXIT", "after\n", "[WARN] Chained caller EXIT trap did not finish within 2s; killed"),
+        (
+            "trap 'sleep 600' EXIT",
+            "mcpserver_core: the script's EXIT trap was killed after 2 s: sleep 600\nafter\n",
+            "[WARN] Chained caller EXIT trap did not finish within 2s; killed",
+        ),
     ];
     for (trap, stderr, logged) in cases {
         let ran = scratch.run_script(&format!("MCP_LOG_FILE=log\n{trap}\nrun_mcp_server\necho after >&2"));
@@ -170,4 +174,15 @@ fn the_authors_background_jobs_are_left_alone() {
     let ran = scratch
         .run_script("sleep 600 & job=$!\nrun_mcp_server\n[[ $(jobs -p) == \"$job\" ]] && kill $job && echo mine");
     assert_eq!(ran.outcome(), (0, "mine\n"));
+}
+
+#[test]
+fn the_exit_trap_can_end_the_scripts_jobs() {
+    for trap in ["kill $(jobs -p)", "jobs -rp | xargs kill", "for job in `jobs -p -r`; do kill $job; done"] {
+        let scratch = Scratch::with_names(&["t"]);
+        let mut server = scratch.serve(&format!("sleep 600 & sleep 600 &\ntrap '{trap}' EXIT; tool_t() {{ :; }}"));
+        server.text("t", json!({}));
+        server.finish();
+        scratch.assert_nothing_left();
+    }
 }

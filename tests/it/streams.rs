@@ -113,3 +113,25 @@ fn a_tool_may_write_to_the_terminal_and_one_that_reads_it_can_be_cancelled() {
     assert_eq!(unsafe { libc::tcgetpgrp(master.as_raw_fd()) }, server.pid, "a worker took the terminal");
     server.finish();
 }
+
+#[test]
+fn a_host_that_closes_both_streams_during_a_call_ends_the_server() {
+    for is_socket in [false, true] {
+        let scratch = Scratch::with_names(&["sleep"]);
+        let pair = || -> (OwnedFd, OwnedFd) {
+            match is_socket {
+                true => UnixStream::pair().map(|(reader, writer)| (reader.into(), writer.into())).unwrap(),
+                false => io::pipe().map(|(reader, writer)| (reader.into(), writer.into())).unwrap(),
+            }
+        };
+        let ((stdin, input), (output, stdout)) = (pair(), pair());
+        let mut command = scratch.script(TOOLS);
+        let mut server = Server::start_on(command.stdin(stdin).stdout(stdout), std::fs::File::from(input), io::empty());
+        server.send(call_line(1, "sleep", json!({})));
+        scratch.await_line("pid");
+        server.close_input();
+        drop(output);
+        assert_eq!(server.wait().0.signal(), Some(libc::SIGPIPE));
+        scratch.assert_nothing_left();
+    }
+}

@@ -1,6 +1,7 @@
 //! A tool's traps and hooks, and the state of the shell that they find.
 
-use crate::support::{Scratch, call_line};
+use crate::assert_holds;
+use crate::support::{Scratch, Server, call_line};
 use serde_json::json;
 
 const HOOKS: [&str; 2] = ["", "mcp_before_tool_call() { :; }"];
@@ -41,7 +42,7 @@ fn a_tools_exit_trap_sees_its_parameters_however_it_ends() {
     ];
     for (hook, surrounding) in HOOKS.iter().flat_map(|hook| surroundings.map(|surrounding| (hook, surrounding))) {
         let scratch = Scratch::new();
-        let mut server = crate::support::Server::start(&mut scratch.script(&format!(
+        let mut server = Server::start(&mut scratch.script(&format!(
             r#"{hook}
             mcp_tool t Works name ending 'padding?'
             tool_t() {{ trap 'echo "$name" >seen' EXIT; eval "$ending"; }}
@@ -52,5 +53,66 @@ fn a_tools_exit_trap_sees_its_parameters_however_it_ends() {
             server.call("t", json!({"name": "a", "ending": ending, "padding": "x".repeat(size)}));
             assert_eq!(scratch.read("seen"), "a\n", "{hook} {surrounding} {ending} {size}");
         }
+    }
+}
+
+#[test]
+fn a_return_trap_fires_for_its_own_function_alone() {
+    let cleans_up = r#"local tmp; tmp=$(mktemp); trap 'rm "$tmp"' RETURN"#;
+    for hook in HOOKS.map(String::from).into_iter().chain([format!("mcp_before_tool_call() {{ {cleans_up}; }}")]) {
+        let scratch = Scratch::new();
+        let mut server =
+            scratch.serve(&format!("{hook}\nmcp_tool t T text; tool_t() {{ {cleans_up}; mcp_json n:=${{#text}}; }}"));
+        for size in [1000, 1100, 100_000] {
+            assert_eq!(server.text("t", json!({"text": "x".repeat(size)})), json!({"n": size}).to_string(), "{hook}");
+        }
+        server.finish();
+        scratch.assert_nothing_left();
+    }
+}
+
+#[test]
+fn the_last_background_pid_is_no_live_process() {
+    let scratch = Scratch::with_names(&["t"]);
+    let tool = "tool_t() { trap 'kill $! 2>/dev/null && echo killed; true' EXIT; return 1; }";
+    let mut server = scratch.serve(tool);
+    for _ in 0..5 {
+        assert_eq!(server.error_text("t", json!({})), "Error executing t: ");
+    }
+    server.finish();
+    assert_holds(&scratch.run_script(&format!(r#"{tool}; handle_tools_call 1 '{{"name":"t"}}'"#)).stdout, r#"t: ""#);
+}
+
+#[test]
+fn posix_mode_serves_or_is_refused_clearly() {
+    let scratch = Scratch::new();
+    let is_new = scratch.run_script("((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 501))").status.success();
+    for rest in HOOKS.into_iter().chain(["trap 'true' EXIT"]) {
+        let script = format!(
+            "mcp_tool t T a; tool_t() {{ [[ -o posix ]] && mcp_json a=$a; }}; {rest}\nset -o posix; run_mcp_server"
+        );
+        let ran = scratch.run(&mut scratch.script(&script), call_line(1, "t", json!({"a": "b"})));
+        if is_new {
+            assert_eq!((ran.outcome().0, &*ran.stderr), (0, ""));
+            assert_eq!(crate::support::text(&ran.stdout.parse().unwrap()), r#"{"a":"b"}"#);
+        } else {
+            let refusal =
+                "mcpserver_core: before Bash 5.1, it cannot start under set -o posix; set that inside the tools\n";
+            assert_eq!((ran.outcome(), &*ran.stderr), ((127, ""), refusal));
+        }
+    }
+}
+
+#[test]
+fn a_tool_has_the_scripts_options_whatever_the_hook_does() {
+    let hooks = HOOKS.into_iter().chain(["mcp_before_tool_call() { shopt -u expand_aliases dotglob; set +C -f; }"]);
+    for hook in hooks {
+        let scratch = Scratch::with_names(&["t"]);
+        let mut server = scratch.serve(&format!(
+            "{hook}\nshopt -s expand_aliases dotglob; set +e -C; alias say='echo aliased'
+            options() {{ shopt -p; set +o; }}; options >options
+            tool_t() {{ eval say; options | diff options -; }}"
+        ));
+        assert_eq!(server.text("t", json!({})), "aliased", "{hook}");
     }
 }

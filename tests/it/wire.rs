@@ -133,7 +133,7 @@ fn a_request_past_a_limit_is_refused_under_its_id() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     assert_holds(&text(&server.exchange(line(nested(124)))), "[[[]]]");
     for (value, limit) in
-        [(nested(125), "127"), (nested(1_000_000), "127"), (format!("\"{}\"", "}\\\"".repeat(23 << 20)), "64 MiB")]
+        [(nested(125), "127"), (nested(900_000), "127"), (format!("\"{}\"", "}\\\"".repeat(23 << 20)), "64 MiB")]
     {
         let reply = server.exchange(line(value));
         assert_eq!((&reply["id"], &reply["error"]["code"]), (&json!("last"), &json!(-32600)));
@@ -184,16 +184,4 @@ fn a_fragment_at_eof_is_discarded_only_if_begun_during_a_call() {
     server.send_raw("{\"secret");
     server.close_input();
     assert_eq!(server.wait().1[0]["error"]["code"], -32700);
-}
-
-#[test]
-fn a_ping_that_has_waited_is_answered_out_of_turn() {
-    let scratch = Scratch::with_names(&["wait"]);
-    let mut server = scratch.serve(&format!("{AWAIT}\ntool_wait() {{ await go; }}"));
-    server.send(call_line(1, "wait", json!({})));
-    server.send(call_line(2, "wait", json!({})));
-    server.send(request_line(3, "tools/list", json!({})));
-    server.ping();
-    scratch.write("go", "");
-    assert_eq!([1, 2, 3].map(|_| server.receive()["id"].clone()), [1, 2, 3]);
 }

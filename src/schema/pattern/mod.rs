@@ -3,9 +3,10 @@
 //! A pattern becomes an automaton whose sets of states are cached as they are met.
 //! Each lookaround is one more automaton, run over the whole text beforehand.
 
-pub mod syntax;
-pub mod unicode;
+mod syntax;
+mod unicode;
 
+use crate::schema::budget::{Budget, Exhausted};
 use crate::schema::pattern::syntax::{Ast, CharSet, Condition};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -14,30 +15,6 @@ use std::rc::Rc;
 const MAX_INSTRUCTIONS: usize = 500_000;
 /// Words of memory in one automaton's cache, after which it starts afresh.
 const MAX_CACHED: usize = 1 << 20;
-
-/// The work that a validation may still do, in steps of about 10 ns.
-pub struct Budget(usize);
-pub struct Exhausted;
-
-impl Budget {
-    pub fn for_size(bytes: usize) -> Budget {
-        Budget(3_000_000 + bytes.min(10_000_000) * 100)
-    }
-
-    pub fn left(&self) -> usize {
-        self.0
-    }
-
-    pub fn spend(&mut self, steps: usize) -> Result<(), Exhausted> {
-        self.0 = self.0.checked_sub(steps).ok_or(Exhausted)?;
-        Ok(())
-    }
-
-    /// Spends for work already done. If that was too much, the next `spend` fails.
-    pub fn owe(&mut self, steps: usize) {
-        self.0 = self.0.saturating_sub(steps);
-    }
-}
 
 pub struct Pattern {
     pub source: String,
@@ -282,6 +259,49 @@ impl Cache {
         match next {
             Some(next) if met == 0 && next.is_ascii() => &mut self.common[state][next as usize],
             _ => self.rare.entry((state, met, next)).or_insert(UNKNOWN),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, text: &str, steps: usize) -> Option<bool> {
+        Pattern::compile(pattern).unwrap().is_match(text, &mut Budget::of(steps)).ok()
+    }
+
+    #[test]
+    fn a_pattern_searches_by_characters() {
+        let cases = [
+            ("b+", "abbc", true),
+            ("^b", "ab", false),
+            ("a$", "a\n", false),
+            ("^.{2}$", "é😀", true),
+            (r"\w", "é", false),
+            (r"\bcat\b", "a cat.", true),
+            (r"^(?=.*\d)(?!.*x)", "a1", true),
+            (r"^(?=.*\d)(?!.*x)", "x1", false),
+            ("(?<=a)b", "cb", false),
+            ("^(a|bc){2,3}$", "abca", true),
+            ("^(a|bc){2,3}$", "aaaa", false),
+        ];
+        for (pattern, text, expected) in cases {
+            assert_eq!(matches(pattern, text, 100_000), Some(expected), "{pattern} on {text:?}");
+        }
+    }
+
+    #[test]
+    fn work_is_linear_where_backtracking_would_explode_and_stops_at_the_budget() {
+        let text = "a".repeat(100_000) + "!";
+        assert_eq!(matches("^(a+)+$", &text, 2 * text.len()), Some(false));
+        assert_eq!(matches("^(a+)+$", &text, text.len() / 2), None);
+    }
+
+    #[test]
+    fn what_cannot_be_matched_in_linear_time_is_refused() {
+        for pattern in [r"(a)\1", "(a{1000}){1000}", "("] {
+            assert!(Pattern::compile(pattern).is_err(), "{pattern}");
         }
     }
 }

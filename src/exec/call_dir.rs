@@ -1,34 +1,30 @@
 //! A job's private directory, which lasts exactly as long as its processes may.
 //!
-//! Its name holds the engine's prefix and the job's process group, so that what
-//! a killed engine leaves behind can be found, and ended, from the prefix alone.
+//! Its name holds the helper's prefix and the job's process group, so that what
+//! a killed helper leaves behind can be found, and ended, from the prefix alone.
 
 use crate::exec::group;
 use crate::exec::group::{Group, Groups, Session};
-use crate::shell::bash;
 use crate::sys;
-use crate::util::{log, words};
+use crate::util::{log, text};
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
-/// Longer code goes by file: a job must fit in the smallest pipe, and Bash 3.2
-/// reads a pipe a byte at a time.
-const MAX_INLINE: usize = 1024;
 const STEM: &str = "mcp-call.";
 const PREFIX_DIGITS: usize = 10;
 
-pub struct Root {
+pub struct CallDir {
     pub path: PathBuf,
     /// Keeps both directories' blocks allocated. See `hold_open`.
     handle: Option<File>,
 }
 
-/// How the names of this engine's roots begin.
+/// How the names of this helper's directories begin.
 pub fn new_prefix(tmpdir: &Path) -> PathBuf {
     let tmpdir = std::path::absolute(tmpdir).unwrap_or(tmpdir.into());
     tmpdir.join(format!("{STEM}{:0PREFIX_DIGITS$x}", sys::random() >> (64 - 4 * PREFIX_DIGITS)))
@@ -39,20 +35,20 @@ pub fn is_named_like_one(path: &Path) -> bool {
     path.file_name().and_then(|name| name.to_str()).is_some_and(|name| name.starts_with(STEM))
 }
 
-impl Root {
+impl CallDir {
     /// With `tmp` inside it, for `MCP_CALL_TMPDIR`.
-    pub fn create(prefix: &Path, group: Group) -> io::Result<Root> {
-        let root = Root::bare(prefix, group.id())?;
-        DirBuilder::new().mode(0o700).create(root.path.join("tmp"))?;
-        Ok(root)
+    pub fn create(prefix: &Path, group: Group) -> io::Result<CallDir> {
+        let call_dir = CallDir::bare(prefix, group.id())?;
+        DirBuilder::new().mode(0o700).create(call_dir.path.join("tmp"))?;
+        Ok(call_dir)
     }
 
     /// `group` is 0 for a directory that no process belongs to.
-    pub fn bare(prefix: &Path, group: sys::Pid) -> io::Result<Root> {
+    pub fn bare(prefix: &Path, group: sys::Pid) -> io::Result<CallDir> {
         let mut path = prefix.as_os_str().to_owned();
         path.push(format!("{:08x}{group:x}", sys::random() as u32));
         DirBuilder::new().mode(0o700).create(&path)?;
-        Ok(Root { path: path.into(), handle: None })
+        Ok(CallDir { path: path.into(), handle: None })
     }
 
     /// A file system frees a removed directory's blocks when its last handle closes, and may
@@ -62,33 +58,9 @@ impl Root {
         let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
         self.handle = File::options().read(true).custom_flags(flags).open(self.path.join("tmp")).ok();
     }
-
-    /// The arguments as a Bash word. Long ones go in a file instead, for the worker to read.
-    pub fn arguments(&self, text: &str) -> io::Result<Option<String>> {
-        let word = (text.len() <= MAX_INLINE).then(|| bash::quote(text)).filter(|word| word.len() <= 2 * MAX_INLINE);
-        if word.is_none() {
-            write(&self.path, "arguments", text)?;
-        }
-        Ok(word)
-    }
 }
 
-/// Short Bash code that does what `code` does.
-pub fn short_code(root: &Path, name: &str, code: String) -> io::Result<String> {
-    match code.len() {
-        0..=MAX_INLINE => Ok(code),
-        _ => Ok(format!("builtin . {}\n", write(root, name, &code)?)),
-    }
-}
-
-/// Returns the file's path, quoted.
-fn write(root: &Path, name: &str, text: &str) -> io::Result<String> {
-    let path = root.join(name);
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?.write_all(text.as_bytes())?;
-    Ok(bash::quote_path(&path))
-}
-
-impl Drop for Root {
+impl Drop for CallDir {
     fn drop(&mut self) {
         let path = &self.path;
         let removed = fs::remove_dir(path.join("tmp"))
@@ -99,17 +71,22 @@ impl Drop for Root {
                 fs::remove_dir_all(path)
             });
         if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
-            log::warn(format_args!("Cannot remove call directory {}: {}", path.display(), words::reason(&error)));
+            log::warn(format_args!("Cannot remove call directory {}: {}", path.display(), text::reason(&error)));
         }
         self.handle.take().into_iter().for_each(close_elsewhere);
     }
 }
 
+/// How many handles may wait for that thread.
+pub(super) fn max_unclosed() -> usize {
+    sys::max_open_files() / 32
+}
+
 /// If that thread is behind, or could not start, the handle is closed here after all.
 fn close_elsewhere(handle: File) {
     static CLOSER: LazyLock<SyncSender<File>> = LazyLock::new(|| {
-        let (sender, receiver) = sync_channel(32);
-        sys::spawn_without_signals(move || {
+        let (sender, receiver) = sync_channel(max_unclosed());
+        let _ = sys::spawn_without_signals(64 << 10, move || {
             for _first in &receiver {
                 // Several in a row cost much less than each alone.
                 std::thread::sleep(Duration::from_millis(1));
@@ -122,8 +99,8 @@ fn close_elsewhere(handle: File) {
 }
 
 /// Gives back the permissions that a tool took from its directories. Follows no link.
-fn unlock(root: &Path) {
-    let mut pending = vec![root.to_owned()];
+fn unlock(call_dir: &Path) {
+    let mut pending = vec![call_dir.to_owned()];
     while let Some(path) = pending.pop() {
         if fs::symlink_metadata(&path).is_ok_and(|file| file.is_dir())
             && fs::set_permissions(&path, Permissions::from_mode(0o700)).is_ok()
@@ -133,32 +110,32 @@ fn unlock(root: &Path) {
     }
 }
 
-/// Ends the jobs of an engine that cannot do so itself, and removes their roots.
+/// Ends the jobs of a helper that cannot do so itself, and removes their directories.
 pub fn sweep(prefix: &Path, session: Session, grace: Duration) {
     let stem = prefix.file_name().and_then(|name| name.to_str()).unwrap_or_default();
     let Some(folder) = prefix.parent().filter(|_| stem.starts_with(STEM) && stem.len() == STEM.len() + PREFIX_DIGITS)
     else {
         return;
     };
-    let (mut roots, mut found) = (Vec::new(), Vec::new());
+    let (mut call_dirs, mut found) = (Vec::new(), Vec::new());
     for entry in [folder, Path::new("/tmp")].into_iter().flat_map(fs::read_dir).flatten().flatten() {
         if let Some(rest) = entry.file_name().to_str().and_then(|name| name.strip_prefix(stem))
             && entry.metadata().is_ok_and(|file| file.is_dir() && file.uid() == sys::user())
         {
             let id = rest.get(8..).and_then(|digits| sys::Pid::from_str_radix(digits, 16).ok());
             found.extend(id.and_then(|id| Group::within(id, session)));
-            roots.push(Root { path: entry.path(), handle: None });
+            call_dirs.push(CallDir { path: entry.path(), handle: None });
         }
     }
-    let mut groups = Groups::new(session, found).working_in(roots.iter().map(|root| root.path.clone()));
+    let mut groups = Groups::new(session, found).working_in(call_dirs.iter().map(|call_dir| call_dir.path.clone()));
     groups.terminate();
     if !group::wait_until(grace, || groups.are_empty()) {
         groups.kill_and_wait();
     }
-    sweep_killed_engines(&groups);
+    sweep_killed_helpers(&groups);
 }
 
-/// Cleans up after the engines that were killed along with these groups.
-pub fn sweep_killed_engines(groups: &Groups) {
-    groups.unfinished_engines().for_each(|prefix| sweep(&prefix, groups.session, Duration::ZERO));
+/// Cleans up after the helpers that were killed along with these groups.
+pub fn sweep_killed_helpers(groups: &Groups) {
+    groups.unfinished_helpers().for_each(|prefix| sweep(&prefix, groups.session, Duration::ZERO));
 }

@@ -1,21 +1,22 @@
-//! Splits byte streams: the client's into lines, the shell's into records.
+//! Splits a byte stream at a delimiter, and a client's into lines of bounded length.
 //!
 //! An unfinished piece is kept until the rest arrives, and no byte is searched twice.
 
 use crate::sys;
-use std::fs::File;
 use std::ops::Range;
 
 #[derive(Default)]
-struct Splitter {
-    bytes: Vec<u8>,
+pub struct Splitter {
+    /// New bytes are to be appended here.
+    pub bytes: Vec<u8>,
     /// Where the unfinished piece starts, and how far it is known to go.
     start: usize,
     searched: usize,
 }
 
 impl Splitter {
-    fn next(&mut self, delimiter: u8) -> Option<Range<usize>> {
+    /// Where in `bytes` the next whole piece is.
+    pub fn next(&mut self, delimiter: u8) -> Option<Range<usize>> {
         let found = sys::find(delimiter, &self.bytes[self.searched..]).map(|at| self.searched + at);
         let Some(end) = found else {
             self.bytes.drain(..self.start);
@@ -71,7 +72,7 @@ impl Lines {
     }
 
     pub fn pending_characters(&self) -> usize {
-        crate::util::words::decode(self.pending()).chars().count()
+        crate::util::text::decode(self.pending()).chars().count()
     }
 
     fn line(&mut self, range: Range<usize>) -> Line<'_> {
@@ -135,43 +136,6 @@ impl Outline {
                 _ if !is_kept || byte.is_ascii_whitespace() => {}
                 2 => self.text.extend(b"null"),
                 _ => self.text.push(byte),
-            }
-        }
-    }
-}
-
-/// Records that each end in NUL, the one byte that Bash's own values never hold.
-#[derive(Default)]
-pub struct Records {
-    splitter: Splitter,
-    /// The list being read: its length, and the records so far.
-    list: Option<(usize, Vec<Vec<u8>>)>,
-}
-
-impl Records {
-    pub fn of(bytes: Vec<u8>) -> Records {
-        Records { splitter: Splitter { bytes, ..Splitter::default() }, list: None }
-    }
-
-    /// Takes all that the pipe holds. Returns false once it has no writer left.
-    pub fn fill(&mut self, pipe: &File) -> bool {
-        sys::read_some(pipe, &mut self.splitter.bytes, 1 << 16).ok() != Some(0)
-    }
-
-    pub fn next(&mut self) -> Option<Vec<u8>> {
-        self.splitter.next(0).map(|range| self.splitter.bytes[range].to_vec())
-    }
-
-    /// A list is a count, and that many records.
-    pub fn next_list(&mut self) -> Option<Vec<Vec<u8>>> {
-        loop {
-            if let Some((_, records)) = self.list.take_if(|(count, records)| records.len() == *count) {
-                return Some(records);
-            }
-            let record = self.next()?;
-            match &mut self.list {
-                Some((_, records)) => records.push(record),
-                None => self.list = Some((crate::util::words::decode(&record).parse().unwrap_or(0), Vec::new())),
             }
         }
     }

@@ -27,12 +27,6 @@ pub fn quote_path(path: &Path) -> String {
     quote(path.as_os_str().as_bytes())
 }
 
-/// The major and minor numbers of `$BASH_VERSION`.
-pub fn version(text: &str) -> (u32, u32) {
-    let mut numbers = text.split('.').map(|number| number.parse().unwrap_or(0));
-    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
-}
-
 pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
@@ -59,4 +53,30 @@ pub fn attributes(listing: &str) -> Vec<(&str, &str)> {
         Some((rest.split('=').next()?, flags))
     };
     listing.split(ends_declaration).filter_map(parse).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quoted_word_is_ascii_and_has_no_bare_apostrophe() {
+        let cases: [(&[u8], &str); 5] = [
+            (b"", "''"),
+            (b"$(x) \\ \"\n", "'$(x) \\ \"\n'"),
+            (b"it's", r"$'it\047s'"),
+            (b"\\\t1", r"$'\134\0111'"),
+            (b"\xc3\xa9\xff", r"$'\303\251\377'"),
+        ];
+        for (text, word) in cases {
+            assert_eq!(quote(text), word);
+        }
+    }
+
+    #[test]
+    fn a_value_cannot_pass_for_a_declaration() {
+        let listing = "declare -i n=\"1\"\ndeclare -- s=\"a\\\"\ndeclare -r fake=1\"\n\
+            declare -a t=$'\\'\ndeclare -A fake'\ndeclare -x last\n";
+        assert_eq!(attributes(listing), [("n", "i"), ("s", "-"), ("t", "a"), ("last", "x")]);
+    }
 }

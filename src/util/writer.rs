@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 
 const CONGESTED: usize = 1 << 20;
 
-pub struct Outlet {
+pub struct StreamWriter {
     file: File,
     backlog: VecDeque<String>,
     /// How much of the first text is written, and how much of them all is not.
@@ -17,9 +17,9 @@ pub struct Outlet {
     is_broken: bool,
 }
 
-impl Outlet {
-    pub fn new(file: File) -> Outlet {
-        Outlet { file, backlog: VecDeque::new(), written: 0, unwritten: 0, is_broken: false }
+impl StreamWriter {
+    pub fn new(file: File) -> StreamWriter {
+        StreamWriter { file, backlog: VecDeque::new(), written: 0, unwritten: 0, is_broken: false }
     }
 
     pub fn send(&mut self, text: String) {
@@ -59,6 +59,13 @@ impl Outlet {
 
     pub fn is_congested(&self) -> bool {
         self.unwritten > CONGESTED
+    }
+
+    /// Notices a reader that has gone, which otherwise only a write would.
+    pub fn check_reader(&mut self) {
+        if sys::has_no_reader(&self.file) {
+            self.abandon();
+        }
     }
 
     pub fn is_broken(&self) -> bool {

@@ -1,0 +1,218 @@
+//! From what a tool printed, and how it ended, to its result.
+
+use super::call::ToolCall;
+use super::{Catalog, Refusal, Tool};
+use crate::exec::{Capture, Ending, Leftovers, Outcome, attach};
+use crate::schema::{Checked, Rejection, Validation};
+use crate::shell::BEFORE_HOOK;
+use crate::util::{json, log, text};
+use serde_json::{Value, json};
+
+/// Room for all of a reply but its content and its id.
+const ENVELOPE: usize = 64 << 10;
+
+/// A tool's result, which may be an error result, or else a refusal.
+pub type Answer = Result<Value, Refusal>;
+
+/// A result whose structured content has yet to pass the tool's `outputSchema`.
+pub struct Draft {
+    result: Value,
+    /// To show if it does not.
+    stderr: String,
+    attachments: Result<Vec<Value>, String>,
+    leftovers: Leftovers,
+}
+
+pub fn draft(call: &ToolCall, mut outcome: Outcome, catalog: &Catalog) -> Result<Draft, Refusal> {
+    let (tool, name, max_reply_bytes) = (&*call.tool, &call.tool.name, call.terms.max_reply_bytes);
+    let printed = tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
+    let mut fit = Fit { printed, escaped: max_reply_bytes.saturating_sub(ENVELOPE).max(max_reply_bytes / 2) };
+    let attachments = attach::collect(&outcome.attachments, fit.escaped.saturating_sub(1024));
+    fit.escaped = fit.escaped.saturating_sub(attachments.as_ref().map_or(0, |_| outcome.attachments.len()));
+    let mut draft = Draft { result: Value::Null, stderr: String::new(), attachments, leftovers: outcome.leftovers };
+    if let Some(text) = failure(tool, &mut outcome, fit)? {
+        return Ok(Draft { result: error_result(text), ..draft });
+    }
+    draft.stderr = Fit { printed: 64 << 10, ..fit }.text(outcome.stderr);
+    if !draft.stderr.is_empty() {
+        log::info(format_args!("Tool {name} stderr: {}", draft.stderr));
+    }
+    let result = match tool.provider {
+        Some(_) => provided(tool, outcome.stdout, fit)?,
+        None if tool.output().is_some() => structured(outcome.stdout, fit),
+        None => Ok(text_result(fit.text(outcome.stdout), false)),
+    };
+    match result {
+        Ok(result) => draft.result = result,
+        Err(cause) => draft.fail(tool, cause),
+    }
+    Ok(draft)
+}
+
+impl Draft {
+    /// None if there is nothing to validate. Otherwise its verdict is for `finish`.
+    pub fn validate(&mut self, call: &ToolCall) -> Option<Validation> {
+        let schema = call.tool.output().filter(|_| self.result["isError"] != true)?;
+        let value = self.result["structuredContent"].take();
+        if !value.is_object() && !call.terms.takes_any_structure {
+            let why = format!("structuredContent must be a JSON object, not {}.", text::clip(&json::brief(&value), 80));
+            return Some(Validation::Done(Some(Checked { value, verdict: Err(Rejection::Invalid(why)) })));
+        }
+        Some(Validation::start(schema, &call.tool.entry["outputSchema"], value, "output"))
+    }
+
+    pub fn finish(mut self, tool: &Tool, checked: Option<Checked>) -> Value {
+        match checked.map(|Checked { value, verdict }| verdict.map(|()| value)) {
+            None => {}
+            Some(Ok(value)) => self.result["structuredContent"] = value,
+            Some(Err(Rejection::Invalid(why))) => {
+                self.fail(tool, format!("its output does not match its outputSchema. {why}"))
+            }
+            Some(Err(Rejection::Undecided(why))) => {
+                self.fail(tool, format!("its output could not be evaluated against its outputSchema. {why}"))
+            }
+        }
+        let blocks = match self.attachments {
+            Ok(blocks) => blocks,
+            Err(cause) => return error_result(format!("Error executing {}: {cause}", tool.name)),
+        };
+        let note = match self.leftovers {
+            Leftovers::Printing => {
+                Some("[output cut: the tool left processes that were still printing, which were stopped]")
+            }
+            Leftovers::Silent if tool.is_inline => Some("[the tool left processes running, which were stopped]"),
+            _ => None,
+        };
+        let is_plain = tool.provider.is_none() && tool.output().is_none();
+        if let Value::Array(content) = &mut self.result["content"] {
+            match (note, content.first_mut().and_then(|block| block.get_mut("text")).filter(|_| is_plain)) {
+                (Some(note), Some(Value::String(text))) => text.extend([if text.is_empty() { "" } else { "\n" }, note]),
+                (note, _) => content.extend(note.map(|note| json!({"type": "text", "text": note}))),
+            }
+            content.retain(|block| blocks.is_empty() || block["text"] != "");
+            content.extend(blocks);
+        }
+        self.result
+    }
+
+    fn fail(&mut self, tool: &Tool, cause: String) {
+        log::error(format_args!("Tool {} failed: {cause}", tool.name));
+        self.result =
+            error_result(under(format!("Error executing {}: {cause}", tool.name), std::mem::take(&mut self.stderr)));
+    }
+}
+
+/// The text of the error result, unless the tool ran and returned 0.
+fn failure(tool: &Tool, outcome: &mut Outcome, fit: Fit) -> Result<Option<String>, Refusal> {
+    let name = &tool.name;
+    Ok(Some(match (&outcome.ending, outcome.hook_status) {
+        (Ending::NotRun(cause), _) => format!("Cannot run {name}: {cause}."),
+        (Ending::TimedOut(limit), _) => {
+            let heading = format!("Error executing {name}: timed out after {} seconds.", limit.as_secs_f64());
+            log::error(format_args!("Tool {name} timed out"));
+            under(heading, fit.text(outcome.take_all_output()))
+        }
+        (&Ending::Exited(status), None) if outcome.had_before_hook => {
+            let how = if status > 128 { "was killed" } else { "exited" };
+            log::error(format_args!("Before-tool hook {BEFORE_HOOK} for tool {name} {how} (status {status})"));
+            match status {
+                129.. => format!("{BEFORE_HOOK} was killed by signal {}; tool {name} did not run.", status - 128),
+                _ => under(
+                    format!("{BEFORE_HOOK} ended the call instead of returning; tool {name} did not run."),
+                    fit.text(outcome.take_all_output()),
+                ),
+            }
+        }
+        (_, Some(status @ 1..)) => {
+            log::error(format_args!("before-tool hook refused tool {name} (status {status})"));
+            format!("Error executing {name}: {}", fit.text(outcome.take_all_output()))
+        }
+        (&Ending::Exited(status @ 1..), _) => {
+            log::error(format_args!("Tool {name} failed with exit code {status}"));
+            let output = fit.text(outcome.take_all_output());
+            if tool.provider.is_some() {
+                return Err(Refusal::Internal(format!("Tool '{name}' failed (exit {status}): {output}")));
+            }
+            format!("Error executing {name}: {output}")
+        }
+        _ => return Ok(None),
+    }))
+}
+
+fn structured(stdout: Capture, fit: Fit) -> Result<Value, String> {
+    let too_large = || "its structured output is too large to fit in a reply; ask for less.".to_owned();
+    let value = match json::parse(stdout.whole().ok_or_else(too_large)?) {
+        Ok(value) => value,
+        Err(error) => {
+            let heading = format!("its output is not JSON, as its outputSchema demands: {error}.");
+            return Err(under(heading, Fit { printed: fit.printed.min(2000), ..fit }.text(stdout)));
+        }
+    };
+    let text = json::text(&value);
+    if text.len() > fit.printed || text.len() + json::escaped_size(text.as_bytes()) > fit.escaped {
+        return Err(too_large());
+    }
+    let mut result = text_result(text, false);
+    result["structuredContent"] = value;
+    Ok(result)
+}
+
+/// A provider prints its whole result, which goes out as it is but for the limits.
+fn provided(tool: &Tool, stdout: Capture, fit: Fit) -> Result<Result<Value, String>, Refusal> {
+    let Some(printed) = stdout.whole() else {
+        return Ok(Err("its result is too large to read.".into()));
+    };
+    let invalid = |detail: String| Refusal::Internal(format!("Tool '{}' returned invalid JSON:{detail}", tool.name));
+    let mut result = json::parse(printed).map_err(|error| invalid(format!(" {error}")))?;
+    if !result["content"].as_array().is_some_and(|blocks| blocks.iter().all(|block| block["type"].is_string())) {
+        return Err(invalid(format!("\n{}", fit.text(stdout))));
+    }
+    // Escaping again may shrink what was printed, or grow it, but at most sixfold.
+    let excess =
+        if printed.len() > fit.escaped / 6 { json::text(&result).len().saturating_sub(fit.escaped) } else { 0 };
+    let blocks = result["content"].as_array_mut().into_iter().flatten();
+    let texts = blocks.filter_map(|block| block.get_mut("text").filter(|text| text.is_string()));
+    let mut texts: Vec<_> = texts.map(|text| (json::escaped_size(json::plain(text).as_bytes()), text)).collect();
+    // Shortest first, each with an equal share of what is left, so that only the long ones are cut.
+    texts.sort_by_key(|(size, _)| *size);
+    let mut room = texts.iter().map(|(size, _)| size).sum::<usize>().saturating_sub(excess);
+    for (sharers, (size, text)) in (1..=texts.len()).rev().zip(texts) {
+        let share = size.min(room / sharers);
+        room -= share;
+        if let Some(shorter) =
+            Capture::shorten(&json::plain(text), fit.printed, if share < size { share } else { usize::MAX })
+        {
+            *text = shorter.into();
+        }
+    }
+    Ok(Ok(result))
+}
+
+/// How much text may go out: in bytes as printed, and in bytes once escaped.
+#[derive(Clone, Copy)]
+struct Fit {
+    printed: usize,
+    escaped: usize,
+}
+
+impl Fit {
+    fn text(self, output: Capture) -> String {
+        output.into_text(self.printed, self.escaped)
+    }
+}
+
+fn under(heading: String, mut text: String) -> String {
+    text.insert_str(0, &(heading + if text.is_empty() { "" } else { "\n" }));
+    text
+}
+
+pub fn error_result(text: String) -> Value {
+    text_result(text, true)
+}
+
+fn text_result(text: String, is_error: bool) -> Value {
+    let mut result = json!({"content": [{"type": "text"}], "isError": is_error});
+    // Set afterwards, since `json!` would copy it.
+    result["content"][0]["text"] = text.into();
+    result
+}

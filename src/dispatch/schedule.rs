@@ -1,0 +1,124 @@
+//! Which invocation may start next.
+//!
+//! Those in the foreground start in their order. Shared ones may overlap, and an exclusive one runs alone.
+
+const MAX_BACKGROUND: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Access {
+    Exclusive,
+    Shared,
+    /// Holds up none in the foreground, and waits for none.
+    Background,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Stage {
+    Queued,
+    /// It has its turn, but still holds its parsed arguments, which may be large.
+    Starting,
+    Running,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    pub access: Access,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub shared: usize,
+    /// Of every kind together.
+    pub total: usize,
+}
+
+/// `turns` are oldest first.
+pub fn next(turns: &[Turn], limits: Limits) -> Option<usize> {
+    let started = || turns.iter().filter(|turn| turn.stage != Stage::Queued);
+    if started().count() >= limits.total {
+        return None;
+    }
+    let first_queued = |in_background: bool| {
+        turns
+            .iter()
+            .position(|turn| turn.stage == Stage::Queued && (turn.access == Access::Background) == in_background)
+    };
+    let foreground = || started().filter(|turn| turn.access != Access::Background);
+    let fits = |index: &usize| match turns[*index].access {
+        Access::Shared => can_share(foreground(), limits),
+        _ => foreground().next().is_none(),
+    };
+    let in_background = started().count() - foreground().count();
+    first_queued(false).filter(fits).or(first_queued(true).filter(|_| in_background < MAX_BACKGROUND))
+}
+
+/// Whether one more could follow these without waiting, if it were shared.
+pub fn has_room(turns: &[Turn], limits: Limits) -> bool {
+    can_share(turns.iter().filter(|turn| turn.access != Access::Background), limits)
+}
+
+fn can_share<'a>(mut turns: impl Iterator<Item = &'a Turn> + Clone, limits: Limits) -> bool {
+    turns.clone().count() < limits.shared
+        && turns.all(|turn| turn.access == Access::Shared && turn.stage == Stage::Running)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A letter for each invocation: its access, in capitals once it runs.
+    fn turns(letters: &str) -> Vec<Turn> {
+        let turn = |letter: char| Turn {
+            access: [Access::Exclusive, Access::Shared, Access::Background]
+                ["esb".find(letter.to_ascii_lowercase()).unwrap()],
+            stage: if letter.is_uppercase() { Stage::Running } else { Stage::Queued },
+        };
+        letters.chars().map(turn).collect()
+    }
+
+    #[test]
+    fn each_starts_in_its_turn() {
+        let cases = [
+            ("", None, true),
+            ("e", Some(0), false),
+            ("Es", None, false),
+            ("S", None, true),
+            ("Ss", Some(1), false),
+            ("SSSs", None, false),
+            ("Ses", None, false),
+            ("Eb", Some(1), false),
+            ("Bbe", Some(2), false),
+            ("BBBBBBBBb", None, true),
+            ("BBBBBBBBSSs", None, false),
+        ];
+        let limits = Limits { shared: 3, total: 10 };
+        for (letters, expected, room) in cases {
+            assert_eq!(
+                (next(&turns(letters), limits), has_room(&turns(letters), limits)),
+                (expected, room),
+                "{letters}"
+            );
+        }
+    }
+
+    #[test]
+    fn every_queue_drains_in_order_and_an_exclusive_one_is_always_alone() {
+        for code in 0..3_usize.pow(6) {
+            let letters: String = (0..6).map(|place| ['e', 's', 'b'][code / 3_usize.pow(place) % 3]).collect();
+            let (mut turns, limits) = (turns(&letters), Limits { shared: 2, total: 3 });
+            while !turns.is_empty() {
+                while let Some(index) = next(&turns, limits) {
+                    turns[index].stage = Stage::Running;
+                }
+                let foreground: Vec<_> = turns.iter().filter(|turn| turn.access != Access::Background).collect();
+                let running = foreground.iter().take_while(|turn| turn.stage == Stage::Running).count();
+                assert!(foreground[running..].iter().all(|turn| turn.stage == Stage::Queued), "{letters}");
+                assert!(
+                    running < 2 || running == 2 && foreground[..2].iter().all(|turn| turn.access == Access::Shared)
+                );
+                turns.remove(turns.iter().rposition(|turn| turn.stage == Stage::Running).expect(&letters));
+            }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! `initialize` and `server/discover`: what a server says of itself.
+
+use super::jsonrpc::RpcError;
+use super::methods::{Context, Response};
+use super::revision::{self, Revision};
+use crate::catalog::{Catalog, Profile};
+use crate::util::log;
+use serde_json::{Value, json};
+
+pub fn initialize(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+    log::info(format_args!("Handling initialize request"));
+    let version = revision::negotiate(&context.params, catalog.pinned_version());
+    let profile = catalog.profile().map_err(|refusal| context.revision.error(refusal))?;
+    let result =
+        json!({"protocolVersion": version, "serverInfo": profile.server_info, "capabilities": profile.capabilities});
+    Ok(with_instructions(result, profile).into())
+}
+
+pub fn discover(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+    let profile = catalog.profile().map_err(|refusal| context.revision.error(refusal))?;
+    let result = json!({"supportedVersions": [Revision::MODERN.0], "capabilities": profile.capabilities});
+    Ok(revision::uncached(with_instructions(result, profile)).into())
+}
+
+fn with_instructions(mut result: Value, profile: Profile) -> Value {
+    if let Some(instructions) = profile.instructions {
+        result["instructions"] = instructions.into();
+    }
+    result
+}

@@ -1,0 +1,140 @@
+//! All that differs between the revisions of MCP.
+
+use super::jsonrpc::{INVALID_PARAMS, NOT_FOUND, RpcError, UNSUPPORTED_VERSION};
+use crate::catalog::Refusal;
+use crate::util::json;
+use serde_json::{Value, json};
+
+const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
+const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
+
+/// A revision is its date, and dates sort as text.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Revision(pub &'static str);
+
+/// The revisions that open with `initialize`, oldest first.
+const LEGACY: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
+const NEWEST_LEGACY: &str = LEGACY[LEGACY.len() - 1];
+
+impl Revision {
+    /// The stateless revision, which each request names for itself.
+    pub const MODERN: Revision = Revision("2026-07-28");
+
+    /// The newest legacy revision that is not after `version`.
+    pub fn legacy(version: &Value) -> Revision {
+        let version = version.as_str().unwrap_or(NEWEST_LEGACY);
+        Revision(LEGACY.into_iter().rfind(|known| *known <= version).unwrap_or(LEGACY[0]))
+    }
+
+    /// The modern revision if the request names it, and None for a legacy request.
+    pub fn of_request(params: &Value) -> Result<Option<Revision>, RpcError> {
+        let Some(version) = params["_meta"].get(VERSION_KEY) else { return Ok(None) };
+        if !version.is_string() {
+            return Err(RpcError::params(format!("Invalid params: {VERSION_KEY} must be a string")));
+        }
+        if version != Revision::MODERN.0 {
+            let data = json!({"supported": [Revision::MODERN.0], "requested": version});
+            return Err(RpcError {
+                data: Some(data),
+                ..RpcError::new(UNSUPPORTED_VERSION, "Unsupported protocol version")
+            });
+        }
+        match params["_meta"][CAPABILITIES_KEY] {
+            Value::Object(_) => Ok(Some(Revision::MODERN)),
+            _ => Err(RpcError::params(format!("Invalid params: _meta needs an object at {CAPABILITIES_KEY}"))),
+        }
+    }
+
+    pub fn has_batches(self) -> bool {
+        self.0 == "2025-03-26"
+    }
+
+    pub fn has_progress_messages(self) -> bool {
+        self.0 >= "2025-03-26"
+    }
+
+    /// Gives a result's content a form that this revision has.
+    pub fn adapt(self, mut result: Value) -> Value {
+        let blocks = result.get_mut("content").and_then(Value::as_array_mut);
+        blocks.into_iter().flatten().for_each(|block| adapt_block(block, self));
+        result
+    }
+
+    pub fn error(self, refusal: Refusal) -> RpcError {
+        match refusal {
+            Refusal::UnknownTool(message) if self != Revision::MODERN => RpcError::new(NOT_FOUND, message),
+            Refusal::UnknownTool(message) | Refusal::InvalidParams(message) => RpcError::new(INVALID_PARAMS, message),
+            Refusal::Internal(message) => RpcError::internal(message),
+        }
+    }
+}
+
+/// The version that `initialize` answers. `pin` is the config's `protocolVersion`.
+pub fn negotiate(params: &Value, pin: &Value) -> Value {
+    let pin = json::given(pin).filter(|pin| *pin != Revision::MODERN.0);
+    let newest = pin.and_then(Value::as_str).unwrap_or(NEWEST_LEGACY);
+    match (params["protocolVersion"].as_str(), pin) {
+        (Some(asked), _) if LEGACY.contains(&asked) && asked <= newest => asked.into(),
+        (_, Some(pin)) => pin.clone(),
+        (Some(_), None) => NEWEST_LEGACY.into(),
+        (None, None) => LEGACY[0].into(),
+    }
+}
+
+/// Turns a content block that the revision lacks into an embedded resource.
+fn adapt_block(block: &mut Value, revision: Revision) {
+    let mut resource = match block["type"].as_str() {
+        Some("audio") if revision.0 < "2025-03-26" => {
+            json!({"uri": "attachment:audio", "blob": block["data"]})
+        }
+        Some("resource_link") if revision.0 < "2025-06-18" => {
+            json!({"uri": block["uri"], "text": block["uri"]})
+        }
+        _ => return,
+    };
+    if block["type"] == "audio" {
+        resource["mimeType"] = block["mimeType"].take();
+    }
+    *block = json!({"type": "resource", "resource": resource});
+}
+
+/// A result, as members and as one member whose JSON is already written.
+pub struct Body {
+    members: Value,
+    written: Option<(&'static str, String)>,
+}
+
+impl From<Value> for Body {
+    fn from(members: Value) -> Body {
+        Body { members, written: None }
+    }
+}
+
+impl Body {
+    pub fn list(member: &'static str, items: &str, revision: Revision) -> Body {
+        let members = if revision == Revision::MODERN { uncached(json!({})) } else { json!({}) };
+        Body { members, written: Some((member, items.into())) }
+    }
+
+    /// The result's JSON, with what the revision wants in every result.
+    pub fn text(mut self, revision: Revision, server_info: impl FnOnce() -> Value) -> String {
+        if let (Revision::MODERN, Value::Object(members)) = (revision, &mut self.members) {
+            let mut meta = members.shift_remove("_meta").filter(Value::is_object).unwrap_or_default();
+            meta[SERVER_INFO_KEY] = server_info();
+            members.shift_insert(0, "resultType".into(), "complete".into());
+            members.shift_insert(1, "_meta".into(), meta);
+        }
+        let text = json::text(&self.members);
+        let Some((member, items)) = self.written else { return text };
+        let others = &text[1..text.len() - 1];
+        format!("{{{others}{}\"{member}\":{items}}}", if others.is_empty() { "" } else { "," })
+    }
+}
+
+/// Files may change at any request, so nothing that we list is to be kept.
+pub fn uncached(mut result: Value) -> Value {
+    result["ttlMs"] = 0.into();
+    result["cacheScope"] = "private".into();
+    result
+}

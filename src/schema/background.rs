@@ -1,0 +1,82 @@
+//! Moves a long validation to a thread, so that signals and cancellations still act.
+
+use super::budget::{Budget, Exhausted};
+use super::validate::{self, Rejection};
+use super::{Schema, compile};
+use crate::sys::{self, Poll};
+use crate::util::text;
+use serde_json::Value;
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+
+/// About 2 ms, which is as long as the loop validates by itself.
+const STEPS_IN_LOOP: usize = 200_000;
+const STACK_BYTES: usize = 8 << 20;
+
+pub struct Checked {
+    pub value: Value,
+    pub verdict: Result<(), Rejection>,
+}
+
+/// Dropping it abandons the work.
+pub enum Validation {
+    Done(Option<Checked>),
+    Running(Thread),
+}
+
+pub struct Thread {
+    result: mpsc::Receiver<Checked>,
+    /// Reaches its end when the thread does.
+    pipe: File,
+    is_abandoned: Arc<AtomicBool>,
+}
+
+impl Validation {
+    /// `schema` was compiled from `source`.
+    pub fn start(schema: &Schema, source: &Value, value: Value, subject: &'static str) -> Validation {
+        if let Ok(verdict) = validate::check_within(Budget::of(STEPS_IN_LOOP), schema, &value, subject) {
+            return Validation::Done(Some(Checked { value, verdict }));
+        }
+        Thread::spawn(source.clone(), value, subject).map(Validation::Running).unwrap_or_else(|error| {
+            let cause = format!("The check needs a thread, which could not start: {}.", text::reason(&error));
+            Validation::Done(Some(Checked { value: Value::Null, verdict: Err(Rejection::Undecided(cause)) }))
+        })
+    }
+
+    pub fn watch(&self, poll: &mut Poll) {
+        if let Validation::Running(thread) = self {
+            poll.read(&thread.pipe);
+        }
+    }
+
+    /// None until there is a verdict.
+    pub fn take(&mut self) -> Option<Checked> {
+        match self {
+            Validation::Done(checked) => checked.take(),
+            Validation::Running(thread) => thread.result.try_recv().ok(),
+        }
+    }
+}
+
+impl Thread {
+    fn spawn(source: Value, value: Value, subject: &'static str) -> io::Result<Thread> {
+        let ((sender, result), (pipe, writer)) = (mpsc::channel(), sys::pipe()?);
+        let is_abandoned = Arc::<AtomicBool>::default();
+        let budget = Budget::for_size(validate::size(&value)).until(is_abandoned.clone());
+        sys::spawn_without_signals(STACK_BYTES, move || {
+            // A compiled schema caches as it goes, so threads cannot share one.
+            let verdict = validate::check_within(budget, &compile(&source), &value, subject);
+            let _ = sender.send(Checked { value, verdict: verdict.unwrap_or_else(Exhausted::rejection) });
+            drop(writer);
+        })?;
+        Ok(Thread { result, pipe, is_abandoned })
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.is_abandoned.store(true, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,96 @@
+//! What a worker is told: its streams, its variables and its command.
+
+use super::syntax::{quote, quote_path};
+use super::{Endpoint, MAX_INLINE, ROUTER, Script, frame, shorten, write_file};
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// What the smallest pipe holds, less the frame.
+const MAX_JOB: usize = 4096 - 6;
+
+/// It gets the arguments as one more word.
+pub enum Command {
+    Function(String),
+    /// The script's router, for this tool.
+    Router(String),
+    Program {
+        path: PathBuf,
+        word: String,
+    },
+}
+
+/// A call's arguments and variables, as short code that any of its jobs can run.
+pub struct Inputs {
+    arguments: String,
+    variables: String,
+}
+
+impl Inputs {
+    /// `variables` comes from `variables::parameters`. What is long goes in files in `call_dir`.
+    pub fn new(json: &str, variables: String, call_dir: &Path) -> io::Result<Inputs> {
+        let word = (json.len() <= MAX_INLINE).then(|| quote(json)).filter(|word| word.len() <= 2 * MAX_INLINE);
+        let arguments = match word {
+            Some(word) => word,
+            None => format!("$(<{})", write_file(call_dir, "arguments", json.as_bytes())?),
+        };
+        Ok(Inputs { arguments, variables: shorten(variables, MAX_INLINE, call_dir, "variables")? })
+    }
+}
+
+pub struct Job<'a> {
+    /// Comes back in the job's notices.
+    pub id: u64,
+    pub command: &'a Command,
+    pub inputs: &'a Inputs,
+    pub call_dir: &'a Path,
+    /// With None, the output is dropped.
+    pub stdout: Option<&'a Endpoint>,
+    /// With None, it goes with stdout.
+    pub stderr: Option<&'a Endpoint>,
+    /// The tool's name, and where the hook's output goes.
+    pub before_hook: Option<(&'a str, &'a Endpoint)>,
+    pub wants_progress: bool,
+}
+
+impl Job<'_> {
+    pub fn encode(&self, script: &Script) -> io::Result<String> {
+        let stdout = self.stdout.map_or(">/dev/null".into(), |pipe| pipe.redirection(1));
+        let stderr = self.stderr.map_or("2>&1".into(), |pipe| pipe.redirection(2));
+        let streams = format!("</dev/null {stdout} {stderr}");
+        let mut code = match script.defines("exec") {
+            true => format!("_mcp_redirect {}", quote(streams)),
+            false => format!("\\exec {streams}"),
+        };
+        code += &format!("||builtin exit 129\n_mcp_job_id={} _mcp_call_dir={}", self.id, quote_path(self.call_dir));
+        code.extend([" MCP_CALL_TMPDIR=$_mcp_call_dir/tmp _mcp_arguments=", &self.inputs.arguments]);
+        if self.wants_progress {
+            code += " _mcp_wants_progress=1";
+        }
+        let flags = &script.flags_for_tools;
+        if let Some((tool, output)) = self.before_hook {
+            let (tool, output) = (quote(tool), quote_path(&output.path));
+            code += &format!(" _mcp_tool={tool} _mcp_hook_output={output} _mcp_hook_flags={flags}");
+        }
+        // It runs after the hook, which then cannot change a parameter by accident.
+        code.extend(["\n_mcp_prepare(){ ", &self.inputs.variables]);
+        if !flags.is_empty() {
+            code += &format!("\nbuiltin set -{flags}");
+        } else if self.inputs.variables.is_empty() {
+            code += "((1))";
+        }
+        code.extend(["\n};builtin set -- ", &self.command_words()]);
+        Ok(frame(&shorten(code, MAX_JOB, self.call_dir, &format!("job{}", self.id))?))
+    }
+
+    fn command_words(&self) -> String {
+        match self.command {
+            Command::Function(name) => quote(name),
+            Command::Router(tool) => format!("{ROUTER} {}", quote(tool)),
+            Command::Program { path, word } => {
+                // A hook may leave an EXIT trap, which needs the shell to outlive the program.
+                let exec = if self.before_hook.is_some() { "" } else { "builtin exec " };
+                format!("{exec}{} {}", quote_path(path), quote(word))
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# A lane keeps one worker forked ahead. A worker runs one job, and every job in the same way.
+
+# _mcp_start_lane NUMBER REDIRECTIONS
+# Without `set -m`, Bash 3.2 would start the lane with INT and QUIT ignored for good.
+_mcp_start_lane() {
+    builtin local _mcp_streams="$2 $_mcp_lifeline<&- $_mcp_control>&-" _mcp_stderr="${_mcp_stderr-}"
+    # Only where it is needed, since a detached process would hold it open.
+    if [[ -z ${_mcp_call_dir-} && (${MCP_LOG_STDERR-} == 1 || $_mcp_flags == *x*) ]]; then
+        _mcp_stderr=${_mcp_fds[3]}
+        _mcp_streams="$_mcp_stderr>&2 $_mcp_streams"
+    fi
+    [[ -z ${_mcp_is_guarding-} ]] || _mcp_streams+=' 39>&- 40>&-'
+    # Disowning one job has Bash set up a large table of statuses. Disowning all does not.
+    builtin local _mcp_disowned=-a
+    ! builtin jobs %% >/dev/null 2>&1 || _mcp_disowned=%%
+    builtin set -m
+    builtin eval "(_mcp_lane) $_mcp_streams 2>/dev/null &"
+    builtin set +m
+    builtin printf '%s\0' forked "lane=$1" "pid=$!" '' 1>&"$_mcp_control" 2>/dev/null || _mcp_drop_unwritten
+    builtin disown "$_mcp_disowned" 2>/dev/null || builtin true
+}
+
+# Jobs come on stdin, and reports go to stdout.
+_mcp_lane() {
+    builtin local _mcp_code _mcp_woken='' _mcp_options _mcp_restore_options REPLY
+    _mcp_set_up_lane
+    builtin trap - EXIT ERR
+    builtin set -m
+    for (( ; ; )); do
+        # Written out, so that no function of ours is between the worker and the author's traps.
+        (
+            # Through `eval` and a function, so that the pages of both are in before the job comes.
+            builtin eval _mcp_await_job
+            # Points the streams, sets variables, defines _mcp_prepare, and leaves the command in "$@".
+            builtin eval "$REPLY"
+            if [[ -n $_mcp_hook_output ]]; then
+                _mcp_enter_before_hook
+                mcp_before_tool_call "$_mcp_tool" "$_mcp_arguments" >>"$_mcp_hook_output" 2>&1
+                { _mcp_code=$?; builtin trap - ERR RETURN; _mcp_leave_before_hook; } 2>&-
+            fi
+            _mcp_prepare
+            # Not inside `eval`, where Bash 5.2 meets a tool's `set -e` with an internal error.
+            "$@" "$_mcp_arguments"
+            {
+                _mcp_code=$?
+                [[ $- != *x* ]] || _mcp_end_trace
+                # With no trap listed first, this may let the helper reply before we have exited.
+                { builtin trap -p EXIT DEBUG; builtin printf '%s\0' '' '' returned "status=$_mcp_code" ''; } \
+                    >&"$_mcp_notices" || _mcp_drop_unwritten
+            } 2>&-
+            builtin exit "$_mcp_code"
+        ) <&0 >&2 &
+        builtin printf '%s\0' ready "worker=$!" ''
+        builtin wait "$!"
+        _mcp_code=$?
+        [[ -z $_mcp_woken ]] || while [[ -n $_mcp_woken ]]; do
+            _mcp_woken=
+            builtin wait "$!"
+            _mcp_code=$?
+        done
+        builtin printf '%s\0' exited "status=$_mcp_code" '' || builtin exit 0
+        # A worker that was killed may have left half a job behind.
+        [[ $_mcp_code -le 128 && $_mcp_mode == serve ]] || builtin exit 0
+        # Disown before any loop, or Bash allocates its 512 KiB table of exit statuses.
+        builtin disown -a
+    done
+}
+
+_mcp_set_up_lane() {
+    _mcp_notices=${_mcp_fds[4]} _mcp_requests=${_mcp_fds[5]} _mcp_answers=${_mcp_fds[6]} _mcp_tickets=${_mcp_fds[7]}
+    _mcp_call_dir='' _mcp_wants_progress='' _mcp_hook_output='' _mcp_is_guarding=''
+    builtin unset _mcp_arguments TMOUT
+    builtin export MCP_CALL_TMPDIR=
+    builtin set +m
+    # A handler, where ignoring them would be inherited by tools.
+    builtin trap _mcp_woken=1 INT TERM HUP PIPE
+    # The author's trace must not go into results.
+    [[ $_mcp_flags != *x* || $_mcp_bash -lt 401 ]] || BASH_XTRACEFD=${BASH_XTRACEFD:-$_mcp_stderr}
+    if builtin declare -F mcp_before_tool_call >/dev/null; then
+        _mcp_options=$SHELLOPTS:${BASHOPTS-}
+        # `set` first, since even `set +o posix` changes options of `shopt`.
+        _mcp_restore_options=$'\n'$(builtin set +o && builtin shopt -p)
+        _mcp_restore_options=${_mcp_restore_options//$'\n'/$'\nbuiltin '}
+    fi
+    _mcp_forget_last_job
+    builtin disown -a
+}
+
+# Leaves in $! a process that has ended, since a tool's trap may kill it.
+_mcp_forget_last_job() {
+    builtin true &
+    builtin wait "$!"
+}
+
+_mcp_await_job() {
+    builtin set +m
+    if ((_mcp_bash < 404)); then
+        # Here $! can be the worker itself.
+        _mcp_forget_last_job
+        # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
+        ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
+    fi
+    builtin read -rd '' "$_mcp_exactly" 5 && builtin read -rd '' "$_mcp_exactly" "$REPLY" || builtin exit 129
+}
+
+_mcp_enter_before_hook() {
+    # The hook's own `set -e` must not turn its `return 1` into an exit.
+    builtin trap '[[ ${FUNCNAME[0]} != _mcp_lane ]] || builtin set +e' ERR
+    [[ -z $_mcp_hook_flags ]] || builtin set "-$_mcp_hook_flags"
+}
+
+_mcp_leave_before_hook() {
+    [[ $- != *x* ]] || _mcp_end_trace
+    builtin set +e
+    [[ -n ${BASHOPTS-} && $SHELLOPTS:$BASHOPTS == "$_mcp_options" ]] ||
+        { builtin eval "$_mcp_restore_options"; _mcp_drop_unwritten; }
+    builtin printf '%s\0' '' '' hook "status=$_mcp_code" '' >&"$_mcp_notices"
+    ((_mcp_code == 0)) || builtin exit "$_mcp_code"
+}
+
+_mcp_end_trace() {
+    builtin set +x
+    _mcp_drop_unwritten
+}

@@ -1,0 +1,128 @@
+//! What the shell says of itself when it starts a helper: settings, functions, declarations.
+//!
+//! None of it can change while the helper runs, since the shell does nothing but wait.
+
+use super::{Record, syntax};
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+pub const BEFORE_HOOK: &str = "mcp_before_tool_call";
+pub const ROUTER: &str = "mcp_route_tool_call";
+
+pub struct Script {
+    pub mode: Mode,
+    pub operands: Vec<String>,
+    /// Its `$0`.
+    pub path: String,
+    pub helper: PathBuf,
+    /// Its `MCP_*` variables, as fields.
+    pub settings: Record,
+    pub declarations: Vec<Declaration>,
+    /// What `trap -p EXIT` printed, if the trap is ours to run.
+    pub exit_trap: Option<Vec<u8>>,
+    /// The directory of the call that it runs in, if any.
+    pub outer_call_dir: Option<PathBuf>,
+    functions: HashSet<String>,
+    read_only: Vec<String>,
+    /// 302 for Bash 3.2.
+    pub(super) bash_version: u32,
+    /// How many variables of one name can hide each other: at most one for each running function, and a global.
+    pub(super) scopes: usize,
+    /// The letters of `set` that the shim turned off for itself, and the author's code gets back.
+    pub(super) flags_for_tools: String,
+    pub(super) lane_descriptors: LaneDescriptors,
+}
+
+/// Which public function started the helper.
+#[derive(PartialEq)]
+pub enum Mode {
+    Serve,
+    Cli,
+    ProcessRequest,
+    Validate,
+    /// A `handle_*` function, for this method.
+    Handle(String),
+}
+
+pub struct Declaration {
+    pub function: String,
+    /// The script and the line.
+    pub place: String,
+    pub words: Vec<String>,
+}
+
+pub(super) struct LaneDescriptors {
+    pub notices: i32,
+    pub requests: i32,
+    pub answers: i32,
+    pub tickets: i32,
+}
+
+impl Script {
+    /// None until `records` ends in the one that describes the script itself.
+    pub fn decode(records: &mut Vec<Record>) -> Option<Script> {
+        let script = records.pop_if(|record| record.kind == "script")?;
+        let settings = records.pop().unwrap_or_default();
+        let declaration = |record: &Record| Declaration {
+            function: record.text("function").into(),
+            place: record.text("place").into(),
+            words: record.word_texts(),
+        };
+        let bash_version = script.number("bash").unwrap_or_default();
+        // Before Bash 4.1, a trace could go nowhere but into the result.
+        let is_for_tools = |flag: &char| *flag == 'a' || *flag == 'x' && bash_version >= 401;
+        let descriptor = |name| script.number(name).unwrap_or(-1);
+        let is_set = |listing: &&[u8]| !listing.is_empty() && *listing != b"trap -- - EXIT\n";
+        Some(Script {
+            mode: match &*script.text("mode") {
+                "serve" => Mode::Serve,
+                "cli" => Mode::Cli,
+                "request" => Mode::ProcessRequest,
+                "validate" => Mode::Validate,
+                method => Mode::Handle(method.into()),
+            },
+            operands: script.word_texts(),
+            path: script.text("path").into(),
+            helper: script.path("helper").unwrap_or_default(),
+            declarations: records.iter().map(declaration).collect(),
+            exit_trap: Some(script.bytes("exit_trap")).filter(is_set).map(Vec::from),
+            outer_call_dir: script
+                .path("call_dir")
+                .or_else(|| Some(settings.path("MCP_CALL_TMPDIR")?.parent()?.into())),
+            settings,
+            functions: script
+                .text("functions")
+                .lines()
+                .filter_map(|line| line.rsplit(' ').next())
+                .map(Into::into)
+                .collect(),
+            read_only: syntax::attributes(&script.text("read_only")).into_iter().map(|(name, _)| name.into()).collect(),
+            bash_version,
+            scopes: script.number("scopes").unwrap_or(1),
+            flags_for_tools: script.text("flags").chars().filter(is_for_tools).collect(),
+            lane_descriptors: LaneDescriptors {
+                notices: descriptor("notices"),
+                requests: descriptor("requests"),
+                answers: descriptor("answers"),
+                tickets: descriptor("tickets"),
+            },
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Knows only of the functions that we might call.
+    pub fn defines(&self, function: &str) -> bool {
+        self.functions.contains(function)
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = &str> {
+        self.functions.iter().map(String::as_str)
+    }
+
+    pub fn is_read_only(&self, variable: &str) -> bool {
+        self.read_only.iter().any(|name| name == variable)
+    }
+}

@@ -1,0 +1,51 @@
+//! What only Linux has: /proc.
+
+use super::{Pid, Process, session_of};
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+
+/// Whether the shell can open our pipes as /proc/PID/fd/N, which needs no disk.
+pub fn pipes_have_paths() -> bool {
+    // SAFETY: this request takes no further argument.
+    let visible = unsafe { libc::prctl(libc::PR_GET_DUMPABLE) } == 1;
+    // A /proc from another pid namespace would name some other process.
+    visible && fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string())
+}
+
+/// Lets a tool with much to say write more between our reads. Failure only costs time.
+pub fn grow_pipe(pipe: &File) {
+    // SAFETY: takes numbers.
+    unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
+}
+
+pub fn processes(session: Pid) -> Vec<Process> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let describe = |pid| {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The fields of proc_pid_stat(5) from `state` on.
+        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+        let (state, parent, group) = (fields.next()?, fields.next()?, fields.next()?);
+        // A process whose first thread has ended also shows as Z.
+        let is_zombie = state == "Z" && fields.nth(14)? == "1";
+        Some(Process {
+            pid,
+            parent: parent.parse().ok()?,
+            group: group.parse().ok()?,
+            is_zombie,
+            is_runnable: matches!(state, "R" | "D"),
+        })
+    };
+    pids.filter(|pid| session_of(*pid) == Some(session)).filter_map(describe).collect()
+}
+
+/// The pid that was given out last. Pids rise until they wrap around.
+pub fn newest_pid() -> Option<Pid> {
+    static FILE: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/sys/kernel/ns_last_pid").ok());
+    let mut digits = [0; 16];
+    let length = FILE.as_ref()?.read_at(&mut digits, 0).ok()?;
+    str::from_utf8(&digits[..length]).ok()?.trim_end().parse().ok()
+}
