@@ -2461,7 +2461,7 @@ mod catalog {
                     name: tool.name.clone(),
                     command: tool.command(script).ok_or("no function runs it")?,
                     arguments: text,
-                    variables: variables::parameters(&variables.collect::<Vec<_>>(), script)?,
+                    variables: variables::parameters(&variables.collect::<Vec<_>>(), script, &catalog.variables)?,
                     has_before_hook: script.defines(BEFORE_HOOK),
                     cancel_hook: cancel_hook
                         .map(|name| format!("tool_{name}"))
@@ -2540,9 +2540,10 @@ mod catalog {
         use super::tool::{self, Parameter, Tool};
         use crate::schema::{self, Rejection};
         use crate::shell::variables::{self, Kind};
-        use crate::shell::{Declaration, Script};
+        use crate::shell::{Declaration, DeclaredVariables, Script};
         use crate::util::json;
         use serde_json::{Map, Value, json};
+        use std::collections::BTreeSet;
 
         #[derive(Default)]
         pub struct Declared {
@@ -2559,7 +2560,7 @@ mod catalog {
                 declared.has_tools |= function != "mcp_define_server";
                 let mut errors = Vec::new();
                 let done = match function.as_str() {
-                    "mcp_tool" => declared.tool(place, words, script, &mut errors),
+                    "mcp_tool" => declared.tool(place, words, &mut errors),
                     _ => declared.document(function, place, words),
                 };
                 errors.extend(done.err());
@@ -2569,6 +2570,23 @@ mod catalog {
         }
 
         impl Declared {
+            /// Asks which parameters share a name with a variable of the script, and notes those that may not.
+            pub fn check_variables(&mut self, inspect: impl FnOnce(&[&str]) -> DeclaredVariables) -> DeclaredVariables {
+                let parameters =
+                    || self.tools.iter().flat_map(|tool| tool.parameters.iter().map(move |it| (tool, &*it.variable)));
+                let names: BTreeSet<_> = parameters().map(|(_, name)| name).collect();
+                let variables = inspect(&Vec::from_iter(names));
+                for (tool, name) in
+                    parameters().filter(|(_, name)| variables.get(name).is_some_and(|it| it.is_read_only()))
+                {
+                    let place = &tool.source;
+                    self.errors.push(format!(
+                        "{place}: mcp_tool: the script has a read-only variable {name}; rename one of the two"
+                    ));
+                }
+                variables
+            }
+
             fn document(&mut self, function: &str, place: &str, words: &[String]) -> Result<(), String> {
                 let [text] = words else {
                     return Err("give it one argument: the JSON, in quotes".into());
@@ -2585,13 +2603,7 @@ mod catalog {
                 Ok(())
             }
 
-            fn tool(
-                &mut self,
-                place: &str,
-                words: &[String],
-                script: &Script,
-                errors: &mut Vec<String>,
-            ) -> Result<(), String> {
+            fn tool(&mut self, place: &str, words: &[String], errors: &mut Vec<String>) -> Result<(), String> {
                 let (name, description, rest) = match words {
                     [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
                     _ => return Err("give it a name and then a description".into()),
@@ -2604,7 +2616,7 @@ mod catalog {
                         errors.extend(option(&mut entry, word, &mut rest).err());
                         continue;
                     }
-                    match parameter(word, script) {
+                    match parameter(word) {
                         Ok((new, ..)) if parameters.iter().any(|known| known.variable == new.variable) => {
                             errors.push(format!("two parameters are named {}; rename one", new.variable));
                         }
@@ -2679,14 +2691,11 @@ mod catalog {
 
         /// Parses `name[:type][?|=default] [{keywords}] description`.
         /// Returns the parameter, its schema, and whether it is required.
-        fn parameter(text: &str, script: &Script) -> Result<(Parameter, Value, bool), String> {
+        fn parameter(text: &str) -> Result<(Parameter, Value, bool), String> {
             let (name, rest) = take_word(text.trim(), ":?=");
             let (declared, rest) = rest.strip_prefix(':').map_or(("string", rest), |rest| take_word(rest, "?="));
             let variable = name.replace('-', "_");
             variables::check_name(&variable)?;
-            if script.is_read_only(&variable) {
-                return Err(format!("the script has a read-only variable {variable}; rename one of the two"));
-            }
             let (base, is_list) = declared.strip_suffix("[]").map_or((declared, false), |base| (base, true));
             let (mut schema, kind) = match base {
                 "string" | "number" | "boolean" | "object" => (json!({"type": base}), Kind::Text),
@@ -3593,7 +3602,7 @@ mod catalog {
     pub use tool::Tool;
 
     use crate::exec::Outcome;
-    use crate::shell::Script;
+    use crate::shell::{DeclaredVariables, Script};
     use crate::util::json;
     use crate::util::json_file::JsonFile;
     use providers::Providers;
@@ -3623,6 +3632,8 @@ mod catalog {
         pub startup_errors: Vec<String>,
         /// Goes up at every change.
         generation: u64,
+        /// Those that share a name with a parameter.
+        variables: DeclaredVariables,
         config_file: Option<JsonFile>,
         inline_config: Value,
         tools_file: Option<JsonFile>,
@@ -3636,9 +3647,11 @@ mod catalog {
     }
 
     impl Catalog {
-        pub fn new(script: Rc<Script>) -> Self {
+        /// `inspect` asks the shell about variables.
+        pub fn new(script: Rc<Script>, inspect: impl FnOnce(&[&str]) -> DeclaredVariables) -> Self {
             let settings = Settings::read(&script.settings);
-            let declared = declare::read(&script);
+            let mut declared = declare::read(&script);
+            let variables = declared.check_variables(inspect);
             let mut startup_errors = [&settings.errors[..], &declared.errors].concat();
             if declared.has_tools && settings.tools_file.is_some() {
                 startup_errors.push(
@@ -3660,6 +3673,7 @@ mod catalog {
             let mut catalog = Catalog {
                 startup_errors,
                 generation: 0,
+                variables,
                 config_file: file(&settings.config_file, "config.json").filter(|_| declared.server.is_none()),
                 inline_config: declared.server.unwrap_or(named),
                 tools_file: file(&settings.tools_file, "tools.json").filter(|_| !declared.has_tools),
@@ -5785,7 +5799,7 @@ mod exec {
 
         use super::call_dir::{self, CallDir};
         use super::pipe::Pipe;
-        use crate::shell::{Direction, Mode, Order, Records, Report, Script};
+        use crate::shell::{DeclaredVariables, Direction, Mode, Order, Record, Records, Report, Script};
         use crate::sys::{self, Pid, Poll};
         use std::fs::{self, File};
         use std::io::{self, Write};
@@ -5828,7 +5842,7 @@ mod exec {
                     ServerShell { prefix, uses_fifos, lifeline, nudge: None, control, records, spare_helper: None };
                 let (helper, parent) = (std::process::id() as Pid, std::os::unix::process::parent_id() as Pid);
                 shell.order(Order::Describe { helper, shell: parent, control: &path });
-                let script = shell.await_description()?;
+                let script = shell.await_records(Script::decode).ok_or(io::Error::other("the shell has gone"))?;
                 if let Some(listing) = &script.exit_trap {
                     shell.order(Order::ChainExitTrap { listing });
                 }
@@ -5836,6 +5850,16 @@ mod exec {
                     shell.keep_helper(&script.helper);
                 }
                 Ok((shell, script))
+            }
+
+            /// Only before the first lane, whose reports would be lost.
+            pub fn inspect(&mut self, names: &[&str]) -> DeclaredVariables {
+                let mut declared = DeclaredVariables::default();
+                for names in names.chunks(200) {
+                    self.order(Order::Inspect { names });
+                    self.await_records(Vec::pop).inspect(|record| declared.add(record));
+                }
+                declared
             }
 
             pub fn is_gone(&self) -> bool {
@@ -5861,7 +5885,8 @@ mod exec {
                 self.records.by_ref().filter_map(Report::decode).collect()
             }
 
-            fn await_description(&mut self) -> io::Result<Script> {
+            /// Reads until `decode` has enough. None if the shell goes first.
+            fn await_records<T>(&mut self, decode: impl Fn(&mut Vec<Record>) -> Option<T>) -> Option<T> {
                 let mut records = Vec::new();
                 while !self.is_gone() {
                     let mut poll = Poll::new();
@@ -5869,11 +5894,11 @@ mod exec {
                     poll.sleep();
                     self.listen(&poll, false);
                     records.extend(&mut self.records);
-                    if let Some(script) = Script::decode(&mut records) {
-                        return Ok(script);
+                    if let Some(decoded) = decode(&mut records) {
+                        return Some(decoded);
                     }
                 }
-                Err(io::Error::other("the shell has gone"))
+                None
             }
 
             /// Calls start this program too, and an update may delete it while we serve.
@@ -6082,18 +6107,18 @@ mod shell {
                     code += " _mcp_wants_progress=1";
                 }
                 let flags = &script.flags_for_tools;
-                if let Some((tool, output)) = self.before_hook {
-                    let (tool, output) = (quote(tool), quote_path(&output.path));
-                    code += &format!(" _mcp_tool={tool} _mcp_hook_output={output} _mcp_hook_flags={flags}");
-                }
-                // It runs after the hook, which then cannot change a parameter by accident.
-                code.extend(["\n_mcp_prepare(){ ", &self.inputs.variables]);
-                if !flags.is_empty() {
-                    code += &format!("\nbuiltin set -{flags}");
-                } else if self.inputs.variables.is_empty() {
-                    code += "((1))";
-                }
-                code.extend(["\n};builtin set -- ", &self.command_words()]);
+                let set_flags = if flags.is_empty() { String::new() } else { format!("\nbuiltin set -{flags}") };
+                code.extend(["\nbuiltin set -- ", &self.command_words()]);
+                let prepare = format!("{}{set_flags}", self.inputs.variables);
+                code += &match self.before_hook {
+                    None => format!("\n{prepare}"),
+                    // Put off, so that the hook cannot change a parameter by accident.
+                    Some((tool, output)) => format!(
+                        "\n_mcp_tool={} _mcp_hook_output={} _mcp_hook_flags={flags};_mcp_prepare(){{ ((1))\n{prepare}\n}}",
+                        quote(tool),
+                        quote_path(&output.path)
+                    ),
+                };
                 Ok(frame(&shorten(code, MAX_JOB, self.call_dir, &format!("job{}", self.id))?))
             }
 
@@ -6163,12 +6188,10 @@ _mcp_describe() {
     [[ -p $_mcp_path ]] || { _mcp_drop_lifeline; builtin return 0; }
     {
         builtin printf '%s\0' "${_mcp_record[@]}" '' script "mode=$_mcp_mode" "path=$0" "helper=$_mcp_helper" \
-            "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 2))" "call_dir=${_mcp_call_dir-}" \
+            "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 4))" "call_dir=${_mcp_call_dir-}" \
             "notices=${_mcp_fds[4]}" "requests=${_mcp_fds[5]}" "answers=${_mcp_fds[6]}" "tickets=${_mcp_fds[7]}" \
             "words=$#" "$@"
-        builtin printf read_only=
-        [[ -z ${_mcp_declarations+set} ]] || builtin declare -r
-        builtin printf '\0functions='
+        builtin printf functions=
         # Each line is a write, so list only what matters where Bash was built with compgen.
         builtin compgen -A function tool_ 2>/dev/null || builtin declare -F
         builtin declare -F mcp_before_tool_call mcp_route_tool_call exec || builtin true
@@ -6179,6 +6202,13 @@ _mcp_describe() {
     } >&"$_mcp_control" || _mcp_drop_unwritten
     [[ -z $_mcp_signal ]] || _mcp_on_signal "$_mcp_signal"
 }
+
+# _mcp_inspect VARIABLE...
+_mcp_inspect() {
+    builtin printf 'variables\0declared='
+    builtin declare -p -- "$@" 2>/dev/null || builtin true
+    builtin printf '\0\0'
+} >&"$_mcp_control"
 
 # Linux can execute a deleted file through a descriptor.
 _mcp_hold_helper() {
@@ -6297,30 +6327,26 @@ _mcp_lane() {
     builtin trap - EXIT ERR
     builtin set -m
     for (( ; ; )); do
-        # Written out, so that no function of ours is between the worker and the author's traps.
+        # Written out, so that no function of ours returns after the tool and fires its RETURN trap.
+        # Kept short, since each command here costs every call some page faults.
         (
             # Through `eval` and a function, so that the pages of both are in before the job comes.
             builtin eval _mcp_await_job
-            # Points the streams, sets variables, defines _mcp_prepare, and leaves the command in "$@".
+            # Points the streams, sets variables (by _mcp_prepare if a hook comes first), and leaves the command in "$@".
             builtin eval "$REPLY"
-            if [[ -n $_mcp_hook_output ]]; then
-                _mcp_enter_before_hook
-                mcp_before_tool_call "$_mcp_tool" "$_mcp_arguments" >>"$_mcp_hook_output" 2>&1
-                { _mcp_code=$?; builtin trap - ERR RETURN; _mcp_leave_before_hook; } 2>&-
-            fi
-            _mcp_prepare
+            [[ -z $_mcp_hook_output ]] || _mcp_run_before_hook
             # Not inside `eval`, where Bash 5.2 meets a tool's `set -e` with an internal error.
             "$@" "$_mcp_arguments"
             {
                 _mcp_code=$?
                 [[ $- != *x* ]] || _mcp_end_trace
                 # With no trap listed first, this may let the helper reply before we have exited.
-                { builtin trap -p EXIT DEBUG; builtin printf '%s\0' '' '' returned "status=$_mcp_code" ''; } \
+                { builtin trap -p EXIT DEBUG; builtin printf '\0\0returned\0status=%s\0\0' "$_mcp_code"; } \
                     >&"$_mcp_notices" || _mcp_drop_unwritten
             } 2>&-
             builtin exit "$_mcp_code"
         ) <&0 >&2 &
-        builtin printf '%s\0' ready "worker=$!" ''
+        builtin printf 'ready\0worker=%s\0\0' "$!"
         builtin wait "$!"
         _mcp_code=$?
         [[ -z $_mcp_woken ]] || while [[ -n $_mcp_woken ]]; do
@@ -6328,7 +6354,7 @@ _mcp_lane() {
             builtin wait "$!"
             _mcp_code=$?
         done
-        builtin printf '%s\0' exited "status=$_mcp_code" '' || builtin exit 0
+        builtin printf 'exited\0status=%s\0\0' "$_mcp_code" || builtin exit 0
         # A worker that was killed may have left half a job behind.
         [[ $_mcp_code -le 128 && $_mcp_mode == serve ]] || builtin exit 0
         # Disown before any loop, or Bash allocates its 512 KiB table of exit statuses.
@@ -6338,7 +6364,8 @@ _mcp_lane() {
 
 _mcp_set_up_lane() {
     _mcp_notices=${_mcp_fds[4]} _mcp_requests=${_mcp_fds[5]} _mcp_answers=${_mcp_fds[6]} _mcp_tickets=${_mcp_fds[7]}
-    _mcp_call_dir='' _mcp_wants_progress='' _mcp_hook_output='' _mcp_is_guarding=''
+    _mcp_call_dir='' _mcp_wants_progress='' _mcp_hook_output='' _mcp_is_guarding='' _mcp_is_old=''
+    ((_mcp_bash >= 404)) || _mcp_is_old=1
     builtin unset _mcp_arguments TMOUT
     builtin export MCP_CALL_TMPDIR=
     builtin set +m
@@ -6364,7 +6391,7 @@ _mcp_forget_last_job() {
 
 _mcp_await_job() {
     builtin set +m
-    if ((_mcp_bash < 404)); then
+    if [[ -n $_mcp_is_old ]]; then
         # Here $! can be the worker itself.
         _mcp_forget_last_job
         # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
@@ -6373,19 +6400,22 @@ _mcp_await_job() {
     builtin read -rd '' "$_mcp_exactly" 5 && builtin read -rd '' "$_mcp_exactly" "$REPLY" || builtin exit 129
 }
 
-_mcp_enter_before_hook() {
+_mcp_run_before_hook() {
     # The hook's own `set -e` must not turn its `return 1` into an exit.
-    builtin trap '[[ ${FUNCNAME[0]} != _mcp_lane ]] || builtin set +e' ERR
+    builtin trap '[[ ${FUNCNAME[0]} != _mcp_run_before_hook ]] || builtin set +e' ERR
     [[ -z $_mcp_hook_flags ]] || builtin set "-$_mcp_hook_flags"
-}
-
-_mcp_leave_before_hook() {
-    [[ $- != *x* ]] || _mcp_end_trace
-    builtin set +e
-    [[ -n ${BASHOPTS-} && $SHELLOPTS:$BASHOPTS == "$_mcp_options" ]] ||
-        { builtin eval "$_mcp_restore_options"; _mcp_drop_unwritten; }
-    builtin printf '%s\0' '' '' hook "status=$_mcp_code" '' >&"$_mcp_notices"
+    mcp_before_tool_call "$_mcp_tool" "$_mcp_arguments" >>"$_mcp_hook_output" 2>&1
+    {
+        _mcp_code=$?
+        builtin trap - ERR RETURN
+        [[ $- != *x* ]] || _mcp_end_trace
+        builtin set +e
+        [[ -n ${BASHOPTS-} && $SHELLOPTS:$BASHOPTS == "$_mcp_options" ]] ||
+            { builtin eval "$_mcp_restore_options"; _mcp_drop_unwritten; }
+    } 2>&-
+    builtin printf '\0\0hook\0status=%s\0\0' "$_mcp_code" >&"$_mcp_notices"
     ((_mcp_code == 0)) || builtin exit "$_mcp_code"
+    _mcp_prepare
 }
 
 _mcp_end_trace() {
@@ -6432,6 +6462,10 @@ _mcp_ask_in_call() {
                 shell: Pid,
                 control: &'a Path,
             },
+            /// Asks how these variables are declared, if they are.
+            Inspect {
+                names: &'a [&'a str],
+            },
             /// `listing` is what the shell said of its trap. Sending that back spares it a fork.
             ChainExitTrap {
                 listing: &'a [u8],
@@ -6477,6 +6511,7 @@ _mcp_ask_in_call() {
                             quote_path(control)
                         )
                     }
+                    Order::Inspect { names } => format!("_mcp_inspect {}", names.join(" ")),
                     Order::ChainExitTrap { listing } => {
                         // The trap's text can be longer than a frame.
                         let append = |part| frame(&format!("_mcp_trap_text+={}", quote(part)));
@@ -6915,8 +6950,9 @@ _mcp_ask_in_call() {
         //!
         //! None of it can change while the helper runs, since the shell does nothing but wait.
 
-        use super::{Record, syntax};
-        use std::collections::HashSet;
+        use super::Record;
+        use super::syntax::{self, Attributes};
+        use std::collections::{HashMap, HashSet};
         use std::path::PathBuf;
 
         pub const BEFORE_HOOK: &str = "mcp_before_tool_call";
@@ -6936,10 +6972,9 @@ _mcp_ask_in_call() {
             /// The directory of the call that it runs in, if any.
             pub outer_call_dir: Option<PathBuf>,
             functions: HashSet<String>,
-            read_only: Vec<String>,
             /// 302 for Bash 3.2.
             pub(super) bash_version: u32,
-            /// How many variables of one name can hide each other: at most one for each running function, and a global.
+            /// How many variables of one name can hide each other: one for each of the script's running functions, and a global.
             pub(super) scopes: usize,
             /// The letters of `set` that the shim turned off for itself, and the author's code gets back.
             pub(super) flags_for_tools: String,
@@ -7009,10 +7044,6 @@ _mcp_ask_in_call() {
                         .filter_map(|line| line.rsplit(' ').next())
                         .map(Into::into)
                         .collect(),
-                    read_only: syntax::attributes(&script.text("read_only"))
-                        .into_iter()
-                        .map(|(name, _)| name.into())
-                        .collect(),
                     bash_version,
                     scopes: script.number("scopes").unwrap_or(1),
                     flags_for_tools: script.text("flags").chars().filter(is_for_tools).collect(),
@@ -7037,9 +7068,20 @@ _mcp_ask_in_call() {
             pub fn functions(&self) -> impl Iterator<Item = &str> {
                 self.functions.iter().map(String::as_str)
             }
+        }
 
-            pub fn is_read_only(&self, variable: &str) -> bool {
-                self.read_only.iter().any(|name| name == variable)
+        /// How the script has declared the variables that we asked about.
+        #[derive(Default)]
+        pub struct DeclaredVariables(HashMap<String, Attributes>);
+
+        impl DeclaredVariables {
+            /// Takes the answer to `Order::Inspect`.
+            pub fn add(&mut self, record: &Record) {
+                self.0.extend(syntax::attributes(&record.text("declared")));
+            }
+
+            pub fn get(&self, name: &str) -> Option<&Attributes> {
+                self.0.get(name)
             }
         }
     }
@@ -7079,8 +7121,20 @@ _mcp_ask_in_call() {
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         }
 
-        /// Each name in what `declare -p` printed, with its option letters.
-        pub fn attributes(listing: &str) -> Vec<(&str, &str)> {
+        pub struct Attributes {
+            /// As `declare` spells them.
+            pub(super) flags: String,
+            pub is_set: bool,
+        }
+
+        impl Attributes {
+            pub fn is_read_only(&self) -> bool {
+                self.flags.contains('r')
+            }
+        }
+
+        /// Each variable in what `declare -p` printed.
+        pub fn attributes(listing: &str) -> Vec<(String, Attributes)> {
             // A value may hold newlines, and so lines that look like declarations.
             let (mut quote, mut is_escaped, mut previous) = (None, false, ' ');
             let ends_declaration = |c: char| {
@@ -7097,7 +7151,7 @@ _mcp_ask_in_call() {
             };
             let parse = |line| {
                 let (flags, rest) = str::strip_prefix(line, "declare -")?.split_once(' ')?;
-                Some((rest.split('=').next()?, flags))
+                Some((rest.split('=').next()?.into(), Attributes { flags: flags.into(), is_set: rest.contains('=') }))
             };
             listing.split(ends_declaration).filter_map(parse).collect()
         }
@@ -7108,8 +7162,8 @@ _mcp_ask_in_call() {
         //!
         //! Each assignment ends in a space, so that several make one command.
 
-        use super::Script;
-        use super::syntax::{self, quote};
+        use super::syntax::{self, Attributes, quote};
+        use super::{BEFORE_HOOK, DeclaredVariables, Script};
         use crate::util::decimal::Decimal;
         use crate::util::{json, text};
         use serde_json::Value;
@@ -7163,15 +7217,17 @@ _mcp_ask_in_call() {
         }
 
         /// Code that makes each one a plain global of the worker. Bash may drop locals before an EXIT trap.
-        pub fn parameters(variables: &[Variable], script: &Script) -> Result<String, String> {
-            if variables.is_empty() {
-                return Ok(String::new());
-            }
-            // Unsetting takes away one variable of each name, attributes and all, and may uncover another.
-            let names = variables.iter().map(|variable| variable.name).collect::<Vec<_>>().join(" ");
-            let references =
-                if script.bash_version >= 403 { format!("builtin unset -n {names};") } else { String::new() };
-            let mut code = format!("{references}builtin unset -v {names}||builtin exit\n").repeat(script.scopes);
+        pub fn parameters(
+            variables: &[Variable],
+            script: &Script,
+            declared: &DeclaredVariables,
+        ) -> Result<String, String> {
+            let is_unknown = script.defines(BEFORE_HOOK) || script.bash_version == NEEDS_PROBES;
+            let taken = variables
+                .iter()
+                .map(|variable| variable.name)
+                .filter(|name| is_unknown || declared.get(name).is_some());
+            let mut code = unset(&taken.collect::<Vec<_>>().join(" "), script);
             for &Variable { name, label, kind, is_list, value } in variables {
                 let assign = if is_list { assign_list } else { assign_scalar };
                 assign(&mut code, name, kind, value).map_err(|problem| format!("{label} {problem}"))?;
@@ -7181,6 +7237,18 @@ _mcp_ask_in_call() {
                 }
             }
             Ok(code)
+        }
+
+        /// Each `unset` takes away one variable of each name, attributes and all, and may uncover another.
+        fn unset(names: &str, script: &Script) -> String {
+            let references =
+                if script.bash_version >= 403 { format!("builtin unset -n {names};") } else { String::new() };
+            // One more, for a variable that was set for the length of a command, as in `name=x main`.
+            format!("{references}builtin unset -v {names}||builtin exit\n").repeat(if names.is_empty() {
+                0
+            } else {
+                script.scopes + 1
+            })
         }
 
         /// `declared` is what `declare -p` printed about the variables.
@@ -7207,11 +7275,11 @@ _mcp_ask_in_call() {
         }
 
         impl Target {
-            fn parse(spec: &str, attributes: &[(&str, &str)]) -> Result<Target, String> {
+            fn parse(spec: &str, attributes: &[(String, Attributes)]) -> Result<Target, String> {
                 let (target, pointer) =
                     spec.split_once('=').map_or((spec, None), |(target, pointer)| (target, Some(pointer)));
                 let (name, kind) = target.split_once(':').map_or((target, None), |(name, kind)| (name, Some(kind)));
-                let flags = attributes.iter().find(|(known, _)| *known == name).map(|(_, flags)| *flags);
+                let flags = attributes.iter().find(|(known, _)| known == name).map(|(_, known)| known.flags.as_str());
                 check_name(name).and(check_attributes(name, flags.unwrap_or_default()))?;
                 if let Some(pointer) = pointer.filter(|pointer| !is_pointer(pointer)) {
                     return Err(format!("{pointer} is not a JSON pointer, such as /options/dry-run"));
@@ -7367,7 +7435,7 @@ _mcp_ask_in_call() {
     pub use order::{Direction, Endpoint, LanePipes, Order, Report};
     pub use record::{Record, Records};
     pub use request::{Answer, Field, Notice, ProgressReport, Request, Ticket};
-    pub use script::{BEFORE_HOOK, Declaration, Mode, ROUTER, Script};
+    pub use script::{BEFORE_HOOK, Declaration, DeclaredVariables, Mode, ROUTER, Script};
     pub use syntax::is_identifier;
 
     use std::fs::File;
@@ -7376,7 +7444,7 @@ _mcp_ask_in_call() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.1.0", "+2251376415");
+    pub const STAMP: &str = concat!("0.1.0", "+1539660185");
 
     /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
     const MAX_INLINE: usize = 1024;
@@ -11017,7 +11085,7 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
     let (stdout, signals) = (sys::duplicate(stdout.parse().unwrap_or(-1))?, sys::catch_signals()?);
     let (mut shell, script) = ServerShell::greet(tmpdir)?;
     let script = Rc::new(script);
-    let catalog = Catalog::new(script.clone());
+    let catalog = Catalog::new(script.clone(), |names| shell.inspect(names));
     log::configure(&catalog.settings.log_files, catalog.settings.logs_to_stderr);
     let operand = |index: usize| script.operands.get(index).map(String::as_str);
     let is_check = script.mode == Mode::Cli && operand(0) == Some("check");

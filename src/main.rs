@@ -68,7 +68,7 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
     let (stdout, signals) = (sys::duplicate(stdout.parse().unwrap_or(-1))?, sys::catch_signals()?);
     let (mut shell, script) = ServerShell::greet(tmpdir)?;
     let script = Rc::new(script);
-    let catalog = Catalog::new(script.clone());
+    let catalog = Catalog::new(script.clone(), |names| shell.inspect(names));
     log::configure(&catalog.settings.log_files, catalog.settings.logs_to_stderr);
     let operand = |index: usize| script.operands.get(index).map(String::as_str);
     let is_check = script.mode == Mode::Cli && operand(0) == Some("check");

@@ -78,7 +78,7 @@ impl ToolCall {
             name: tool.name.clone(),
             command: tool.command(script).ok_or("no function runs it")?,
             arguments: text,
-            variables: variables::parameters(&variables.collect::<Vec<_>>(), script)?,
+            variables: variables::parameters(&variables.collect::<Vec<_>>(), script, &catalog.variables)?,
             has_before_hook: script.defines(BEFORE_HOOK),
             cancel_hook: cancel_hook.map(|name| format!("tool_{name}")).filter(|function| script.defines(function)),
             splits_stderr: catalog.settings.logs_tool_stderr || tool.provider.is_some() || tool.output().is_some(),

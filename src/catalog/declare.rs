@@ -4,9 +4,10 @@ use super::settings;
 use super::tool::{self, Parameter, Tool};
 use crate::schema::{self, Rejection};
 use crate::shell::variables::{self, Kind};
-use crate::shell::{Declaration, Script};
+use crate::shell::{Declaration, DeclaredVariables, Script};
 use crate::util::json;
 use serde_json::{Map, Value, json};
+use std::collections::BTreeSet;
 
 #[derive(Default)]
 pub struct Declared {
@@ -23,7 +24,7 @@ pub fn read(script: &Script) -> Declared {
         declared.has_tools |= function != "mcp_define_server";
         let mut errors = Vec::new();
         let done = match function.as_str() {
-            "mcp_tool" => declared.tool(place, words, script, &mut errors),
+            "mcp_tool" => declared.tool(place, words, &mut errors),
             _ => declared.document(function, place, words),
         };
         errors.extend(done.err());
@@ -33,6 +34,20 @@ pub fn read(script: &Script) -> Declared {
 }
 
 impl Declared {
+    /// Asks which parameters share a name with a variable of the script, and notes those that may not.
+    pub fn check_variables(&mut self, inspect: impl FnOnce(&[&str]) -> DeclaredVariables) -> DeclaredVariables {
+        let parameters =
+            || self.tools.iter().flat_map(|tool| tool.parameters.iter().map(move |it| (tool, &*it.variable)));
+        let names: BTreeSet<_> = parameters().map(|(_, name)| name).collect();
+        let variables = inspect(&Vec::from_iter(names));
+        for (tool, name) in parameters().filter(|(_, name)| variables.get(name).is_some_and(|it| it.is_read_only())) {
+            let place = &tool.source;
+            self.errors
+                .push(format!("{place}: mcp_tool: the script has a read-only variable {name}; rename one of the two"));
+        }
+        variables
+    }
+
     fn document(&mut self, function: &str, place: &str, words: &[String]) -> Result<(), String> {
         let [text] = words else {
             return Err("give it one argument: the JSON, in quotes".into());
@@ -49,7 +64,7 @@ impl Declared {
         Ok(())
     }
 
-    fn tool(&mut self, place: &str, words: &[String], script: &Script, errors: &mut Vec<String>) -> Result<(), String> {
+    fn tool(&mut self, place: &str, words: &[String], errors: &mut Vec<String>) -> Result<(), String> {
         let (name, description, rest) = match words {
             [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
             _ => return Err("give it a name and then a description".into()),
@@ -62,7 +77,7 @@ impl Declared {
                 errors.extend(option(&mut entry, word, &mut rest).err());
                 continue;
             }
-            match parameter(word, script) {
+            match parameter(word) {
                 Ok((new, ..)) if parameters.iter().any(|known| known.variable == new.variable) => {
                     errors.push(format!("two parameters are named {}; rename one", new.variable));
                 }
@@ -127,14 +142,11 @@ fn option<'a>(entry: &mut Value, word: &'a str, rest: &mut impl Iterator<Item = 
 
 /// Parses `name[:type][?|=default] [{keywords}] description`.
 /// Returns the parameter, its schema, and whether it is required.
-fn parameter(text: &str, script: &Script) -> Result<(Parameter, Value, bool), String> {
+fn parameter(text: &str) -> Result<(Parameter, Value, bool), String> {
     let (name, rest) = take_word(text.trim(), ":?=");
     let (declared, rest) = rest.strip_prefix(':').map_or(("string", rest), |rest| take_word(rest, "?="));
     let variable = name.replace('-', "_");
     variables::check_name(&variable)?;
-    if script.is_read_only(&variable) {
-        return Err(format!("the script has a read-only variable {variable}; rename one of the two"));
-    }
     let (base, is_list) = declared.strip_suffix("[]").map_or((declared, false), |base| (base, true));
     let (mut schema, kind) = match base {
         "string" | "number" | "boolean" | "object" => (json!({"type": base}), Kind::Text),

@@ -12,7 +12,7 @@ pub use providers::Listing;
 pub use tool::Tool;
 
 use crate::exec::Outcome;
-use crate::shell::Script;
+use crate::shell::{DeclaredVariables, Script};
 use crate::util::json;
 use crate::util::json_file::JsonFile;
 use providers::Providers;
@@ -42,6 +42,8 @@ pub struct Catalog {
     pub startup_errors: Vec<String>,
     /// Goes up at every change.
     generation: u64,
+    /// Those that share a name with a parameter.
+    variables: DeclaredVariables,
     config_file: Option<JsonFile>,
     inline_config: Value,
     tools_file: Option<JsonFile>,
@@ -55,9 +57,11 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(script: Rc<Script>) -> Self {
+    /// `inspect` asks the shell about variables.
+    pub fn new(script: Rc<Script>, inspect: impl FnOnce(&[&str]) -> DeclaredVariables) -> Self {
         let settings = Settings::read(&script.settings);
-        let declared = declare::read(&script);
+        let mut declared = declare::read(&script);
+        let variables = declared.check_variables(inspect);
         let mut startup_errors = [&settings.errors[..], &declared.errors].concat();
         if declared.has_tools && settings.tools_file.is_some() {
             startup_errors.push(
@@ -79,6 +83,7 @@ impl Catalog {
         let mut catalog = Catalog {
             startup_errors,
             generation: 0,
+            variables,
             config_file: file(&settings.config_file, "config.json").filter(|_| declared.server.is_none()),
             inline_config: declared.server.unwrap_or(named),
             tools_file: file(&settings.tools_file, "tools.json").filter(|_| !declared.has_tools),

@@ -5,7 +5,7 @@
 
 use super::call_dir::{self, CallDir};
 use super::pipe::Pipe;
-use crate::shell::{Direction, Mode, Order, Records, Report, Script};
+use crate::shell::{DeclaredVariables, Direction, Mode, Order, Record, Records, Report, Script};
 use crate::sys::{self, Pid, Poll};
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -45,7 +45,7 @@ impl ServerShell {
         let mut shell = ServerShell { prefix, uses_fifos, lifeline, nudge: None, control, records, spare_helper: None };
         let (helper, parent) = (std::process::id() as Pid, std::os::unix::process::parent_id() as Pid);
         shell.order(Order::Describe { helper, shell: parent, control: &path });
-        let script = shell.await_description()?;
+        let script = shell.await_records(Script::decode).ok_or(io::Error::other("the shell has gone"))?;
         if let Some(listing) = &script.exit_trap {
             shell.order(Order::ChainExitTrap { listing });
         }
@@ -53,6 +53,16 @@ impl ServerShell {
             shell.keep_helper(&script.helper);
         }
         Ok((shell, script))
+    }
+
+    /// Only before the first lane, whose reports would be lost.
+    pub fn inspect(&mut self, names: &[&str]) -> DeclaredVariables {
+        let mut declared = DeclaredVariables::default();
+        for names in names.chunks(200) {
+            self.order(Order::Inspect { names });
+            self.await_records(Vec::pop).inspect(|record| declared.add(record));
+        }
+        declared
     }
 
     pub fn is_gone(&self) -> bool {
@@ -78,7 +88,8 @@ impl ServerShell {
         self.records.by_ref().filter_map(Report::decode).collect()
     }
 
-    fn await_description(&mut self) -> io::Result<Script> {
+    /// Reads until `decode` has enough. None if the shell goes first.
+    fn await_records<T>(&mut self, decode: impl Fn(&mut Vec<Record>) -> Option<T>) -> Option<T> {
         let mut records = Vec::new();
         while !self.is_gone() {
             let mut poll = Poll::new();
@@ -86,11 +97,11 @@ impl ServerShell {
             poll.sleep();
             self.listen(&poll, false);
             records.extend(&mut self.records);
-            if let Some(script) = Script::decode(&mut records) {
-                return Ok(script);
+            if let Some(decoded) = decode(&mut records) {
+                return Some(decoded);
             }
         }
-        Err(io::Error::other("the shell has gone"))
+        None
     }
 
     /// Calls start this program too, and an update may delete it while we serve.

@@ -67,18 +67,18 @@ impl Job<'_> {
             code += " _mcp_wants_progress=1";
         }
         let flags = &script.flags_for_tools;
-        if let Some((tool, output)) = self.before_hook {
-            let (tool, output) = (quote(tool), quote_path(&output.path));
-            code += &format!(" _mcp_tool={tool} _mcp_hook_output={output} _mcp_hook_flags={flags}");
-        }
-        // It runs after the hook, which then cannot change a parameter by accident.
-        code.extend(["\n_mcp_prepare(){ ", &self.inputs.variables]);
-        if !flags.is_empty() {
-            code += &format!("\nbuiltin set -{flags}");
-        } else if self.inputs.variables.is_empty() {
-            code += "((1))";
-        }
-        code.extend(["\n};builtin set -- ", &self.command_words()]);
+        let set_flags = if flags.is_empty() { String::new() } else { format!("\nbuiltin set -{flags}") };
+        code.extend(["\nbuiltin set -- ", &self.command_words()]);
+        let prepare = format!("{}{set_flags}", self.inputs.variables);
+        code += &match self.before_hook {
+            None => format!("\n{prepare}"),
+            // Put off, so that the hook cannot change a parameter by accident.
+            Some((tool, output)) => format!(
+                "\n_mcp_tool={} _mcp_hook_output={} _mcp_hook_flags={flags};_mcp_prepare(){{ ((1))\n{prepare}\n}}",
+                quote(tool),
+                quote_path(&output.path)
+            ),
+        };
         Ok(frame(&shorten(code, MAX_JOB, self.call_dir, &format!("job{}", self.id))?))
     }
 

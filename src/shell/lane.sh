@@ -28,30 +28,26 @@ _mcp_lane() {
     builtin trap - EXIT ERR
     builtin set -m
     for (( ; ; )); do
-        # Written out, so that no function of ours is between the worker and the author's traps.
+        # Written out, so that no function of ours returns after the tool and fires its RETURN trap.
+        # Kept short, since each command here costs every call some page faults.
         (
             # Through `eval` and a function, so that the pages of both are in before the job comes.
             builtin eval _mcp_await_job
-            # Points the streams, sets variables, defines _mcp_prepare, and leaves the command in "$@".
+            # Points the streams, sets variables (by _mcp_prepare if a hook comes first), and leaves the command in "$@".
             builtin eval "$REPLY"
-            if [[ -n $_mcp_hook_output ]]; then
-                _mcp_enter_before_hook
-                mcp_before_tool_call "$_mcp_tool" "$_mcp_arguments" >>"$_mcp_hook_output" 2>&1
-                { _mcp_code=$?; builtin trap - ERR RETURN; _mcp_leave_before_hook; } 2>&-
-            fi
-            _mcp_prepare
+            [[ -z $_mcp_hook_output ]] || _mcp_run_before_hook
             # Not inside `eval`, where Bash 5.2 meets a tool's `set -e` with an internal error.
             "$@" "$_mcp_arguments"
             {
                 _mcp_code=$?
                 [[ $- != *x* ]] || _mcp_end_trace
                 # With no trap listed first, this may let the helper reply before we have exited.
-                { builtin trap -p EXIT DEBUG; builtin printf '%s\0' '' '' returned "status=$_mcp_code" ''; } \
+                { builtin trap -p EXIT DEBUG; builtin printf '\0\0returned\0status=%s\0\0' "$_mcp_code"; } \
                     >&"$_mcp_notices" || _mcp_drop_unwritten
             } 2>&-
             builtin exit "$_mcp_code"
         ) <&0 >&2 &
-        builtin printf '%s\0' ready "worker=$!" ''
+        builtin printf 'ready\0worker=%s\0\0' "$!"
         builtin wait "$!"
         _mcp_code=$?
         [[ -z $_mcp_woken ]] || while [[ -n $_mcp_woken ]]; do
@@ -59,7 +55,7 @@ _mcp_lane() {
             builtin wait "$!"
             _mcp_code=$?
         done
-        builtin printf '%s\0' exited "status=$_mcp_code" '' || builtin exit 0
+        builtin printf 'exited\0status=%s\0\0' "$_mcp_code" || builtin exit 0
         # A worker that was killed may have left half a job behind.
         [[ $_mcp_code -le 128 && $_mcp_mode == serve ]] || builtin exit 0
         # Disown before any loop, or Bash allocates its 512 KiB table of exit statuses.
@@ -69,7 +65,8 @@ _mcp_lane() {
 
 _mcp_set_up_lane() {
     _mcp_notices=${_mcp_fds[4]} _mcp_requests=${_mcp_fds[5]} _mcp_answers=${_mcp_fds[6]} _mcp_tickets=${_mcp_fds[7]}
-    _mcp_call_dir='' _mcp_wants_progress='' _mcp_hook_output='' _mcp_is_guarding=''
+    _mcp_call_dir='' _mcp_wants_progress='' _mcp_hook_output='' _mcp_is_guarding='' _mcp_is_old=''
+    ((_mcp_bash >= 404)) || _mcp_is_old=1
     builtin unset _mcp_arguments TMOUT
     builtin export MCP_CALL_TMPDIR=
     builtin set +m
@@ -95,7 +92,7 @@ _mcp_forget_last_job() {
 
 _mcp_await_job() {
     builtin set +m
-    if ((_mcp_bash < 404)); then
+    if [[ -n $_mcp_is_old ]]; then
         # Here $! can be the worker itself.
         _mcp_forget_last_job
         # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
@@ -104,19 +101,22 @@ _mcp_await_job() {
     builtin read -rd '' "$_mcp_exactly" 5 && builtin read -rd '' "$_mcp_exactly" "$REPLY" || builtin exit 129
 }
 
-_mcp_enter_before_hook() {
+_mcp_run_before_hook() {
     # The hook's own `set -e` must not turn its `return 1` into an exit.
-    builtin trap '[[ ${FUNCNAME[0]} != _mcp_lane ]] || builtin set +e' ERR
+    builtin trap '[[ ${FUNCNAME[0]} != _mcp_run_before_hook ]] || builtin set +e' ERR
     [[ -z $_mcp_hook_flags ]] || builtin set "-$_mcp_hook_flags"
-}
-
-_mcp_leave_before_hook() {
-    [[ $- != *x* ]] || _mcp_end_trace
-    builtin set +e
-    [[ -n ${BASHOPTS-} && $SHELLOPTS:$BASHOPTS == "$_mcp_options" ]] ||
-        { builtin eval "$_mcp_restore_options"; _mcp_drop_unwritten; }
-    builtin printf '%s\0' '' '' hook "status=$_mcp_code" '' >&"$_mcp_notices"
+    mcp_before_tool_call "$_mcp_tool" "$_mcp_arguments" >>"$_mcp_hook_output" 2>&1
+    {
+        _mcp_code=$?
+        builtin trap - ERR RETURN
+        [[ $- != *x* ]] || _mcp_end_trace
+        builtin set +e
+        [[ -n ${BASHOPTS-} && $SHELLOPTS:$BASHOPTS == "$_mcp_options" ]] ||
+            { builtin eval "$_mcp_restore_options"; _mcp_drop_unwritten; }
+    } 2>&-
+    builtin printf '\0\0hook\0status=%s\0\0' "$_mcp_code" >&"$_mcp_notices"
     ((_mcp_code == 0)) || builtin exit "$_mcp_code"
+    _mcp_prepare
 }
 
 _mcp_end_trace() {

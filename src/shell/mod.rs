@@ -15,7 +15,7 @@ pub use job::{Command, Inputs, Job};
 pub use order::{Direction, Endpoint, LanePipes, Order, Report};
 pub use record::{Record, Records};
 pub use request::{Answer, Field, Notice, ProgressReport, Request, Ticket};
-pub use script::{BEFORE_HOOK, Declaration, Mode, ROUTER, Script};
+pub use script::{BEFORE_HOOK, Declaration, DeclaredVariables, Mode, ROUTER, Script};
 pub use syntax::is_identifier;
 
 use std::fs::File;

@@ -20,6 +20,10 @@ pub enum Order<'a> {
         shell: Pid,
         control: &'a Path,
     },
+    /// Asks how these variables are declared, if they are.
+    Inspect {
+        names: &'a [&'a str],
+    },
     /// `listing` is what the shell said of its trap. Sending that back spares it a fork.
     ChainExitTrap {
         listing: &'a [u8],
@@ -60,6 +64,7 @@ impl Order<'_> {
             Order::Describe { helper, shell, control } => {
                 format!("_mcp_pid={helper} _mcp_self={shell} _mcp_path={};_mcp_describe \"$@\"", quote_path(control))
             }
+            Order::Inspect { names } => format!("_mcp_inspect {}", names.join(" ")),
             Order::ChainExitTrap { listing } => {
                 // The trap's text can be longer than a frame.
                 let append = |part| frame(&format!("_mcp_trap_text+={}", quote(part)));

@@ -2,8 +2,9 @@
 //!
 //! None of it can change while the helper runs, since the shell does nothing but wait.
 
-use super::{Record, syntax};
-use std::collections::HashSet;
+use super::Record;
+use super::syntax::{self, Attributes};
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 pub const BEFORE_HOOK: &str = "mcp_before_tool_call";
@@ -23,10 +24,9 @@ pub struct Script {
     /// The directory of the call that it runs in, if any.
     pub outer_call_dir: Option<PathBuf>,
     functions: HashSet<String>,
-    read_only: Vec<String>,
     /// 302 for Bash 3.2.
     pub(super) bash_version: u32,
-    /// How many variables of one name can hide each other: at most one for each running function, and a global.
+    /// How many variables of one name can hide each other: one for each of the script's running functions, and a global.
     pub(super) scopes: usize,
     /// The letters of `set` that the shim turned off for itself, and the author's code gets back.
     pub(super) flags_for_tools: String,
@@ -96,7 +96,6 @@ impl Script {
                 .filter_map(|line| line.rsplit(' ').next())
                 .map(Into::into)
                 .collect(),
-            read_only: syntax::attributes(&script.text("read_only")).into_iter().map(|(name, _)| name.into()).collect(),
             bash_version,
             scopes: script.number("scopes").unwrap_or(1),
             flags_for_tools: script.text("flags").chars().filter(is_for_tools).collect(),
@@ -121,8 +120,19 @@ impl Script {
     pub fn functions(&self) -> impl Iterator<Item = &str> {
         self.functions.iter().map(String::as_str)
     }
+}
 
-    pub fn is_read_only(&self, variable: &str) -> bool {
-        self.read_only.iter().any(|name| name == variable)
+/// How the script has declared the variables that we asked about.
+#[derive(Default)]
+pub struct DeclaredVariables(HashMap<String, Attributes>);
+
+impl DeclaredVariables {
+    /// Takes the answer to `Order::Inspect`.
+    pub fn add(&mut self, record: &Record) {
+        self.0.extend(syntax::attributes(&record.text("declared")));
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Attributes> {
+        self.0.get(name)
     }
 }

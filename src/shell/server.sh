@@ -42,12 +42,10 @@ _mcp_describe() {
     [[ -p $_mcp_path ]] || { _mcp_drop_lifeline; builtin return 0; }
     {
         builtin printf '%s\0' "${_mcp_record[@]}" '' script "mode=$_mcp_mode" "path=$0" "helper=$_mcp_helper" \
-            "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 2))" "call_dir=${_mcp_call_dir-}" \
+            "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 4))" "call_dir=${_mcp_call_dir-}" \
             "notices=${_mcp_fds[4]}" "requests=${_mcp_fds[5]}" "answers=${_mcp_fds[6]}" "tickets=${_mcp_fds[7]}" \
             "words=$#" "$@"
-        builtin printf read_only=
-        [[ -z ${_mcp_declarations+set} ]] || builtin declare -r
-        builtin printf '\0functions='
+        builtin printf functions=
         # Each line is a write, so list only what matters where Bash was built with compgen.
         builtin compgen -A function tool_ 2>/dev/null || builtin declare -F
         builtin declare -F mcp_before_tool_call mcp_route_tool_call exec || builtin true
@@ -58,6 +56,13 @@ _mcp_describe() {
     } >&"$_mcp_control" || _mcp_drop_unwritten
     [[ -z $_mcp_signal ]] || _mcp_on_signal "$_mcp_signal"
 }
+
+# _mcp_inspect VARIABLE...
+_mcp_inspect() {
+    builtin printf 'variables\0declared='
+    builtin declare -p -- "$@" 2>/dev/null || builtin true
+    builtin printf '\0\0'
+} >&"$_mcp_control"
 
 # Linux can execute a deleted file through a descriptor.
 _mcp_hold_helper() {

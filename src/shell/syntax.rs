@@ -32,8 +32,20 @@ pub fn is_identifier(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-/// Each name in what `declare -p` printed, with its option letters.
-pub fn attributes(listing: &str) -> Vec<(&str, &str)> {
+pub struct Attributes {
+    /// As `declare` spells them.
+    pub(super) flags: String,
+    pub is_set: bool,
+}
+
+impl Attributes {
+    pub fn is_read_only(&self) -> bool {
+        self.flags.contains('r')
+    }
+}
+
+/// Each variable in what `declare -p` printed.
+pub fn attributes(listing: &str) -> Vec<(String, Attributes)> {
     // A value may hold newlines, and so lines that look like declarations.
     let (mut quote, mut is_escaped, mut previous) = (None, false, ' ');
     let ends_declaration = |c: char| {
@@ -50,7 +62,7 @@ pub fn attributes(listing: &str) -> Vec<(&str, &str)> {
     };
     let parse = |line| {
         let (flags, rest) = str::strip_prefix(line, "declare -")?.split_once(' ')?;
-        Some((rest.split('=').next()?, flags))
+        Some((rest.split('=').next()?.into(), Attributes { flags: flags.into(), is_set: rest.contains('=') }))
     };
     listing.split(ends_declaration).filter_map(parse).collect()
 }
@@ -77,6 +89,7 @@ mod tests {
     fn a_value_cannot_pass_for_a_declaration() {
         let listing = "declare -i n=\"1\"\ndeclare -- s=\"a\\\"\ndeclare -r fake=1\"\n\
             declare -a t=$'\\'\ndeclare -A fake'\ndeclare -x last\n";
-        assert_eq!(attributes(listing), [("n", "i"), ("s", "-"), ("t", "a"), ("last", "x")]);
+        let read = attributes(listing).into_iter().map(|(name, it)| format!("{name} {} {}", it.flags, it.is_set));
+        assert_eq!(read.collect::<Vec<_>>(), ["n i true", "s - true", "t a true", "last x false"]);
     }
 }

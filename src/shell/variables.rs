@@ -2,8 +2,8 @@
 //!
 //! Each assignment ends in a space, so that several make one command.
 
-use super::Script;
-use super::syntax::{self, quote};
+use super::syntax::{self, Attributes, quote};
+use super::{BEFORE_HOOK, DeclaredVariables, Script};
 use crate::util::decimal::Decimal;
 use crate::util::{json, text};
 use serde_json::Value;
@@ -57,14 +57,11 @@ pub struct Variable<'a> {
 }
 
 /// Code that makes each one a plain global of the worker. Bash may drop locals before an EXIT trap.
-pub fn parameters(variables: &[Variable], script: &Script) -> Result<String, String> {
-    if variables.is_empty() {
-        return Ok(String::new());
-    }
-    // Unsetting takes away one variable of each name, attributes and all, and may uncover another.
-    let names = variables.iter().map(|variable| variable.name).collect::<Vec<_>>().join(" ");
-    let references = if script.bash_version >= 403 { format!("builtin unset -n {names};") } else { String::new() };
-    let mut code = format!("{references}builtin unset -v {names}||builtin exit\n").repeat(script.scopes);
+pub fn parameters(variables: &[Variable], script: &Script, declared: &DeclaredVariables) -> Result<String, String> {
+    let is_unknown = script.defines(BEFORE_HOOK) || script.bash_version == NEEDS_PROBES;
+    let taken =
+        variables.iter().map(|variable| variable.name).filter(|name| is_unknown || declared.get(name).is_some());
+    let mut code = unset(&taken.collect::<Vec<_>>().join(" "), script);
     for &Variable { name, label, kind, is_list, value } in variables {
         let assign = if is_list { assign_list } else { assign_scalar };
         assign(&mut code, name, kind, value).map_err(|problem| format!("{label} {problem}"))?;
@@ -74,6 +71,17 @@ pub fn parameters(variables: &[Variable], script: &Script) -> Result<String, Str
         }
     }
     Ok(code)
+}
+
+/// Each `unset` takes away one variable of each name, attributes and all, and may uncover another.
+fn unset(names: &str, script: &Script) -> String {
+    let references = if script.bash_version >= 403 { format!("builtin unset -n {names};") } else { String::new() };
+    // One more, for a variable that was set for the length of a command, as in `name=x main`.
+    format!("{references}builtin unset -v {names}||builtin exit\n").repeat(if names.is_empty() {
+        0
+    } else {
+        script.scopes + 1
+    })
 }
 
 /// `declared` is what `declare -p` printed about the variables.
@@ -100,10 +108,10 @@ fn after_probes(targets: &[Target], assignments: String) -> String {
 }
 
 impl Target {
-    fn parse(spec: &str, attributes: &[(&str, &str)]) -> Result<Target, String> {
+    fn parse(spec: &str, attributes: &[(String, Attributes)]) -> Result<Target, String> {
         let (target, pointer) = spec.split_once('=').map_or((spec, None), |(target, pointer)| (target, Some(pointer)));
         let (name, kind) = target.split_once(':').map_or((target, None), |(name, kind)| (name, Some(kind)));
-        let flags = attributes.iter().find(|(known, _)| *known == name).map(|(_, flags)| *flags);
+        let flags = attributes.iter().find(|(known, _)| known == name).map(|(_, known)| known.flags.as_str());
         check_name(name).and(check_attributes(name, flags.unwrap_or_default()))?;
         if let Some(pointer) = pointer.filter(|pointer| !is_pointer(pointer)) {
             return Err(format!("{pointer} is not a JSON pointer, such as /options/dry-run"));

@@ -24,6 +24,11 @@ pub fn greet() -> Exchange {
     call("greet", json!({"name": "world"}), GREETING)
 }
 
+/// A tool that runs one program.
+pub fn read() -> Exchange {
+    call("read", json!({"name": "world"}), GREETING)
+}
+
 /// Nine arguments, to a tool that ignores them.
 pub fn ignore_nine(tool: &'static str) -> Exchange {
     call(tool, nine_arguments(), GREETING)

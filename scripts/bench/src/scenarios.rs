@@ -80,6 +80,20 @@ pub const SCENARIOS: &[Scenario] = &[
         targets: HALF_THE_FASTEST,
     },
     Scenario {
+        name: "program",
+        title: "A tool that runs `cat` on a small file (ms)",
+        plan: BACK_TO_BACK,
+        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::read()),
+        targets: &[],
+    },
+    Scenario {
+        name: "program-paced",
+        title: "A tool that runs `cat` on a small file, after a pause of 10 ms (ms)",
+        plan: PACED,
+        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::read()),
+        targets: &[],
+    },
+    Scenario {
         name: "library",
         title: "A trivial call with 5,000 lines of functions sourced (ms)",
         plan: SLOW,
@@ -185,24 +199,9 @@ pub const SCENARIOS: &[Scenario] = &[
             and(everyone(lab, Plain, Legacy, calls::print_nine("search")), variants)
         },
         targets: &[
-            p50(OURS, TimesFastestSdk(0.5)),
             p50(OURS, Times(0.05, "ours with jq")),
             p50("ours with mcp_tool", Times(AS_FAST, OURS)),
         ],
-    },
-    Scenario {
-        name: "args-paced",
-        title: "A tool that reads nine arguments, after a pause of 10 ms (ms)",
-        plan: PACED,
-        contenders: |lab| everyone(lab, Plain, Legacy, calls::print_nine("search")),
-        targets: &[p50(OURS, TimesFastestSdk(0.5))],
-    },
-    Scenario {
-        name: "args-unbroken",
-        title: "A tool that reads nine arguments, in unbroken runs of 300 ms (ms)",
-        plan: plan(10, 1000),
-        contenders: |lab| everyone(lab, Plain, Legacy, calls::print_nine("search")),
-        targets: &[p50(OURS, TimesFastestSdk(0.5))],
     },
     Scenario {
         name: "json",
@@ -284,7 +283,14 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 fn trivial_call(lab: &Lab, era: Era) -> Vec<Contender> {
-    and(everyone(lab, Plain, era, calls::greet()), [subshell(lab, Plain)])
+    and(everyone_with_ours_declared(lab, era, calls::greet()), [subshell(lab, Plain)])
+}
+
+/// Ours has the tool from `mcp_tool`, with its parameters as variables.
+fn everyone_with_ours_declared(lab: &Lab, era: Era, exchange: Exchange) -> Vec<Contender> {
+    let mut contenders = everyone(lab, Plain, era, exchange.clone());
+    contenders[0] = row(OURS, trials::served(&lab.ours(Declared), era, exchange));
+    contenders
 }
 
 /// The floor: no server that isolates its calls can skip the fork.

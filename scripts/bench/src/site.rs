@@ -15,6 +15,7 @@ use crate::Result;
 use crate::calls::{MEGABYTE, NINE, bulk_arguments, parse, prose};
 
 pub const CATALOG_TOOLS: usize = 100;
+const READ: &str = "cat greeting.txt";
 pub const PROVIDER_RESULT: &str = r#"{"content":[{"type":"text","text":"hello"}]}"#;
 
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +26,7 @@ pub enum Site {
     Library,
     /// The same among a hundred, in a tools file of 80 KB.
     Catalog,
-    /// Ours only: `search`, declared with `mcp_tool`.
+    /// Ours only: `greet`, `read` and `search`, declared with `mcp_tool`.
     Declared,
     /// Ours only: `greet`, as an executable provider.
     Provider,
@@ -38,8 +39,15 @@ impl Site {
 }
 
 pub fn write_all(scratch: &Path, shim: &Path) -> Result<()> {
-    let declared =
-        format!("mcp_tool search Search {}\ntool_search() {{ {}; }}", nine_declarations(), print_variables());
+    let declared = [
+        ("greet", "name".into(), "echo hello".into()),
+        ("read", "name".into(), READ.into()),
+        ("search", nine_declarations(), print_variables()),
+    ];
+    let declare = |(name, parameters, body): (&str, String, String)| {
+        format!("mcp_tool {name} Declared --read-only {parameters}\ntool_{name}() {{ {body}; }}\n")
+    };
+    let declared = declared.map(declare).concat();
     let sites = [
         (Site::Plain, serving(tools(), "")),
         (Site::Library, serving(tools(), "source ./library.sh; ")),
@@ -52,6 +60,7 @@ pub fn write_all(scratch: &Path, shim: &Path) -> Result<()> {
         fs::create_dir(&folder)?;
         fs::copy(shim, folder.join("mcpserver_core.sh")).map_err(|err| format!("{}: {err}", shim.display()))?;
         fs::write(folder.join("server.sh"), "source ./mcpserver_core.sh\nsource ./tools.sh\nrun_mcp_cli \"$@\"\n")?;
+        fs::write(folder.join("greeting.txt"), "hello\n")?;
         for (name, content) in files {
             fs::write(folder.join(name), content)?;
         }
@@ -93,6 +102,7 @@ fn tools() -> Vec<Tool> {
 
     vec![
         Tool::new("greet", named(), "echo hello"),
+        Tool::new("read", named(), READ),
         Tool::new("checked", nine_schema(), "echo hello"),
         Tool::new("unchecked", any(), "echo hello"),
         Tool::new("import", items, "echo hello"),
