@@ -31,11 +31,14 @@
 //!   schedule        Which invocation may start next.
 //! catalog           What the server offers, however it was declared, kept up to date.
 //!   call            A call of a tool, from its name to a job that may run.
+//!   config          The server's description, as it can be sent: without what a client would refuse, or we would not serve.
 //!   declare         Reads what a script declares inline: `mcp_tool`, `mcp_define_tools`, `mcp_define_server`.
 //!   lint            Finds what is wrong with a server before a client does. Each finding has its place and fix.
+//!   parameter       The parameter syntax, `name[:type][?|=default] [{keywords}] description`, and the types that guard a shell.
 //!   providers       A folder of executables that list and run their own tools.
 //!   result          From what a tool printed, and how it ended, to its result.
 //!   settings        The `MCP_*` variables of the script, checked.
+//!   shape           What the protocol demands of an entry, a config and a result, as strictly as any official client does.
 //!   tool            One tool: its entry as clients see it, its compiled schemas, and what runs it.
 //! exec              Runs jobs in forks of the script's shell, and contains what they start.
 //!   attach          `mcp_attach`: a file becomes a content block, kept in the call's directory until the call ends.
@@ -50,6 +53,7 @@
 //!   pipe            A pipe between us and a process of the shell, which opens its end by a path.
 //!   requests        Answers the shim's small functions, in the running helper or in one started for the purpose.
 //!   runner          Runs jobs: gives each a worker, and carries what the lanes report to the job it concerns.
+//!   sandbox         `mcp_sandbox`: becomes a program that can reach only the paths that it was given.
 //!   server_shell    The conversation with the server's shell.
 //! shell             All that Rust knows of Bash: the messages, the quoting, and the Bash that a running helper needs.
 //!   job             What a worker is told: its streams, its variables and its command.
@@ -64,11 +68,14 @@
 //!   budget          Bounds the work of one validation.
 //!   compile         Compiles a schema into its rules.
 //!   defects         Ranks what is wrong with a value, and words it for a model that will try again.
+//!   loosen          Reads a refused value as a model most likely meant it: `null` as absent, and `"7"` as 7.
 //!   pattern         Matches a regular expression in time linear in the text.
 //!     syntax        Parses ECMA-262 regular expressions, with Unicode semantics and jq's habits.
 //!     unicode       The character classes that a pattern can name.
+//!   portable        Finds what we can enforce but Ajv cannot compile. A TypeScript client compiles each `outputSchema` with it.
 //!   validate        Checks a value against a compiled schema, in bounded time and stack.
 //! util              Plumbing that knows nothing of MCP or Bash.
+//!   confine         Resolves a path as the system would, and keeps it inside a folder.
 //!   decimal         A JSON number, exactly, whatever its size.
 //!   json            Reads and writes JSON through serde_json, without losing or changing anything.
 //!   json_file       A file that holds one JSON object, kept parsed and up to date.
@@ -80,10 +87,12 @@
 //!   writer          Writes to a stream whose reader may stall, without ever waiting long for it.
 //! sys               Safe wrappers for the system calls that `std` lacks.
 //!   clock           The time by which promised deadlines are kept.
+//!   landlock        Confines this process, and all that it starts, by landlock(7).
 //!   linux           What only Linux has: /proc.
 //!   macos           The same questions, as macOS answers them.
 //!   poll            Sleeps until a descriptor is ready or a deadline has come.
 //!   process         Processes, their groups and their sessions.
+//!   seccomp         Refuses, by seccomp(2), the system calls that would get round Landlock.
 //!   signals         Turns signals into events of the loop.
 //! ```
 
@@ -259,7 +268,7 @@ mod cli {
             }
 
             fn list(&mut self, as_json: bool) -> u8 {
-                let text = match self.catalog().listing() {
+                let text = match self.catalog().listing(true) {
                     Ok(tools) if as_json => format!("{{\"tools\":{tools}}}\n"),
                     Ok(_) => table("", &self.summaries()),
                     Err(refusal) => return self.refuse(refusal),
@@ -336,7 +345,7 @@ mod cli {
 
             /// None if a signal came first. Progress goes to stderr.
             fn invoke(&mut self, name: &str, arguments: Value) -> Option<Answer> {
-                let terms = Terms { max_reply_bytes: MAX_REPLY, wants_progress: true, takes_any_structure: true };
+                let terms = Terms { max_reply_bytes: MAX_REPLY, wants_progress: true };
                 match ToolCall::admit(self.catalog(), name, &arguments, terms) {
                     Ok(call) => self.engine.dispatcher.submit(Handler::Tool(call), arguments),
                     Err(answer) => return Some(answer),
@@ -603,10 +612,10 @@ mod cli {
         pub fn validate(engine: &mut Engine, tool: &str, arguments: &str) -> u8 {
             engine.load_catalog();
             let verdict =
-                call::validate_text(&engine.dispatcher.catalog, tool, arguments).and_then(|mut validation| {
+                call::validate_text(&engine.dispatcher.catalog, tool, arguments).and_then(|(tool, mut validation)| {
                     while !engine.dispatcher.is_stopping() {
                         if let Some(checked) = validation.take() {
-                            return checked.verdict.map_err(|rejection| call::diagnostic(tool, rejection));
+                            return call::conclude(&tool, &checked, &engine.dispatcher.catalog).map(drop);
                         }
                         let mut poll = Poll::new();
                         validation.watch(&mut poll);
@@ -758,6 +767,7 @@ mod mcp {
         use crate::util::lines::Outline;
         use crate::util::{json, text};
         use serde_json::{Value, json};
+        use std::fmt;
 
         pub const MAX_REQUEST: usize = 64 << 20;
         /// The TypeScript clients hang up at 10 MiB, counting what follows in the same read.
@@ -777,6 +787,8 @@ mod mcp {
             Notification(String, Value),
             /// The id to answer under, and the answer.
             Invalid(Value, RpcError),
+            /// The client's answer to a request.
+            Response,
             Batch(Vec<Message>),
         }
 
@@ -798,6 +810,21 @@ mod mcp {
                 match self {
                     Message::Request(Request { id, .. }) | Message::Invalid(id, _) => Some(id),
                     _ => None,
+                }
+            }
+        }
+
+        /// As the log names it: with none of its values, which may be secret.
+        impl fmt::Display for Message {
+            fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                match self {
+                    Message::Request(Request { id, method, .. }) => {
+                        write!(out, "{} {}", text::clip(method, 200), json::brief(id))
+                    }
+                    Message::Notification(method, _) => write!(out, "{}", text::clip(method, 200)),
+                    Message::Invalid(_, error) => write!(out, "an invalid message ({})", error.message),
+                    Message::Response => write!(out, "a response"),
+                    Message::Batch(messages) => write!(out, "a batch of {}", messages.len()),
                 }
             }
         }
@@ -856,6 +883,9 @@ mod mcp {
             let Value::Object(mut members) = value else {
                 return invalid(Value::Null, "expected a JSON object");
             };
+            if !members.contains_key("method") && (members.contains_key("result") || members.contains_key("error")) {
+                return Message::Response;
+            }
             let id = members.swap_remove("id");
             if members.get("jsonrpc").is_none_or(|version| version != "2.0") {
                 return invalid(id.filter(is_id).unwrap_or_default(), "jsonrpc must be 2.0");
@@ -896,6 +926,11 @@ mod mcp {
             }
         }
 
+        /// The reply to a request whose id could not be read, in the revisions that leave it out.
+        pub fn reply_without_id(RpcError { code, message, data }: RpcError) -> String {
+            format!(r#"{{"jsonrpc":"2.0","error":{}}}"#, json::error(code.into(), &message, data))
+        }
+
         pub fn notification(method: &str, params: Option<Value>) -> String {
             let mut message = json!({"jsonrpc": "2.0", "method": method});
             if let Some(params) = params {
@@ -917,13 +952,16 @@ mod mcp {
 
         pub fn initialize(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
             log::info(format_args!("Handling initialize request"));
-            let version = revision::negotiate(&context.params, catalog.pinned_version());
+            let version = Revision::negotiate(&context.params, catalog.pinned_version()).0;
             let profile = catalog.profile().map_err(|refusal| context.revision.error(refusal))?;
             let result = json!({"protocolVersion": version, "serverInfo": profile.server_info, "capabilities": profile.capabilities});
             Ok(with_instructions(result, profile).into())
         }
 
         pub fn discover(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+            if context.revision != Revision::MODERN {
+                return Err(RpcError::params(format!("Invalid params: _meta needs {}", revision::VERSION_KEY)));
+            }
             let profile = catalog.profile().map_err(|refusal| context.revision.error(refusal))?;
             let result = json!({"supportedVersions": [Revision::MODERN.0], "capabilities": profile.capabilities});
             Ok(revision::uncached(with_instructions(result, profile)).into())
@@ -947,7 +985,7 @@ mod mcp {
         use super::{lifecycle, subscriptions, tools};
         use crate::catalog::Catalog;
         use crate::dispatch::Handler;
-        use crate::util::log;
+        use crate::util::{log, text};
         use serde_json::{Value, json};
 
         /// A request whose turn has come.
@@ -979,15 +1017,20 @@ mod mcp {
             match method {
                 "ping" if !is_modern => Ok(json!({}).into()),
                 "initialize" if !is_modern => lifecycle::initialize(server.catalog(), context),
-                "server/discover" if is_modern => lifecycle::discover(server.catalog(), context),
+                "server/discover" => lifecycle::discover(server.catalog(), context),
                 "subscriptions/listen" if is_modern => subscriptions::listen(server, context),
                 "tools/list" => tools::list(server, context),
                 "tools/call" => tools::call(server.catalog(), context),
                 "resources/list" if server.catalog().offers("resources") => empty_list("resources"),
                 "resources/templates/list" if server.catalog().offers("resources") => empty_list("resourceTemplates"),
                 "prompts/list" if server.catalog().offers("prompts") => empty_list("prompts"),
+                "resources/read" if server.catalog().offers("resources") && !is_modern => {
+                    Err(RpcError::new(-32002, "Resource not found"))
+                }
+                "resources/read" if server.catalog().offers("resources") => Err(RpcError::params("Resource not found")),
+                "prompts/get" if server.catalog().offers("prompts") => Err(RpcError::params("Prompt not found")),
                 _ => {
-                    log::error(format_args!("Unknown method: {method}"));
+                    log::error(format_args!("Unknown method: {}", text::clip(method, 200)));
                     Err(RpcError::new(NOT_FOUND, format!("Method not found: {method}")))
                 }
             }
@@ -1016,11 +1059,11 @@ mod mcp {
         //! All that differs between the revisions of MCP.
 
         use super::jsonrpc::{INVALID_PARAMS, NOT_FOUND, RpcError, UNSUPPORTED_VERSION};
-        use crate::catalog::Refusal;
+        use crate::catalog::{REVISIONS, Refusal};
         use crate::util::json;
         use serde_json::{Value, json};
 
-        const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+        pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
         const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
         const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
 
@@ -1029,17 +1072,23 @@ mod mcp {
         pub struct Revision(pub &'static str);
 
         /// The revisions that open with `initialize`, oldest first.
-        const LEGACY: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
+        const LEGACY: &[&str] = REVISIONS.split_last().unwrap().1;
         const NEWEST_LEGACY: &str = LEGACY[LEGACY.len() - 1];
 
         impl Revision {
             /// The stateless revision, which each request names for itself.
-            pub const MODERN: Revision = Revision("2026-07-28");
+            pub const MODERN: Revision = Revision(REVISIONS[LEGACY.len()]);
 
-            /// The newest legacy revision that is not after `version`.
-            pub fn legacy(version: &Value) -> Revision {
-                let version = version.as_str().unwrap_or(NEWEST_LEGACY);
-                Revision(LEGACY.into_iter().rfind(|known| *known <= version).unwrap_or(LEGACY[0]))
+            /// For a client that has not shaken hands. `pinned` is the config's `protocolVersion`.
+            pub fn assumed(pinned: Option<&'static str>) -> Revision {
+                Revision(pinned.unwrap_or(NEWEST_LEGACY))
+            }
+
+            /// What `initialize` answers.
+            pub fn negotiate(params: &Value, pinned: Option<&'static str>) -> Revision {
+                let (asked, newest) = (params["protocolVersion"].as_str(), Revision::assumed(pinned).0);
+                let known = LEGACY.iter().find(|known| asked == Some(known) && **known <= newest);
+                Revision(known.unwrap_or(if asked.is_none() && pinned.is_none() { &LEGACY[0] } else { &newest }))
             }
 
             /// The modern revision if the request names it, and None for a legacy request.
@@ -1065,12 +1114,22 @@ mod mcp {
                 self.0 == "2025-03-26"
             }
 
+            /// Before this, an error for an unreadable request has JSON-RPC's `"id":null`.
+            pub fn omits_unknown_ids(self) -> bool {
+                self.0 >= "2025-11-25"
+            }
+
             pub fn has_progress_messages(self) -> bool {
                 self.0 >= "2025-03-26"
             }
 
-            /// Gives a result's content a form that this revision has.
+            /// Gives a result a form that this revision has.
             pub fn adapt(self, mut result: Value) -> Value {
+                if let Some(members) = result.as_object_mut().filter(|_| self != Revision::MODERN)
+                    && members.get("structuredContent").is_some_and(|content| !content.is_object())
+                {
+                    members.shift_remove("structuredContent");
+                }
                 let blocks = result.get_mut("content").and_then(Value::as_array_mut);
                 blocks.into_iter().flatten().for_each(|block| adapt_block(block, self));
                 result
@@ -1084,18 +1143,6 @@ mod mcp {
                     }
                     Refusal::Internal(message) => RpcError::internal(message),
                 }
-            }
-        }
-
-        /// The version that `initialize` answers. `pin` is the config's `protocolVersion`.
-        pub fn negotiate(params: &Value, pin: &Value) -> Value {
-            let pin = json::given(pin).filter(|pin| *pin != Revision::MODERN.0);
-            let newest = pin.and_then(Value::as_str).unwrap_or(NEWEST_LEGACY);
-            match (params["protocolVersion"].as_str(), pin) {
-                (Some(asked), _) if LEGACY.contains(&asked) && asked <= newest => asked.into(),
-                (_, Some(pin)) => pin.clone(),
-                (Some(_), None) => NEWEST_LEGACY.into(),
-                (None, None) => LEGACY[0].into(),
             }
         }
 
@@ -1134,6 +1181,10 @@ mod mcp {
                 Body { members, written: Some((member, items.into())) }
             }
 
+            pub fn is_error(&self) -> bool {
+                self.members["isError"] == true
+            }
+
             /// The result's JSON, with what the revision wants in every result.
             pub fn text(mut self, revision: Revision, server_info: impl FnOnce() -> Value) -> String {
                 if let (Revision::MODERN, Value::Object(members)) = (revision, &mut self.members) {
@@ -1165,7 +1216,7 @@ mod mcp {
         use super::inbox::{Entry, Inbox, Need};
         use super::jsonrpc::{self, Message, Request, RpcError};
         use super::methods::{self, Context, Response};
-        use super::revision::{self, Body, Revision};
+        use super::revision::{Body, Revision};
         use super::slot::Slot;
         use super::subscriptions::Subscriptions;
         use crate::catalog::Catalog;
@@ -1208,11 +1259,9 @@ mod mcp {
             }
 
             pub fn receive(&mut self, line: &[u8]) {
-                log::info(format_args!(
-                    "Received: {}...",
-                    text::start(&text::decode(&line[..line.len().min(400)]), 100)
-                ));
-                self.accept(jsonrpc::parse(line, self.negotiated.is_some_and(Revision::has_batches)), line.len());
+                let message = jsonrpc::parse(line, self.negotiated.is_some_and(Revision::has_batches));
+                log::info(format_args!("Received: {message}"));
+                self.accept(message, line.len());
             }
 
             /// Queues a message that took `bytes`. Only a cancellation acts at once.
@@ -1334,20 +1383,26 @@ mod mcp {
             }
 
             fn answer(&mut self, Entry { message, slot, negotiated, .. }: Entry) {
-                let legacy = negotiated.unwrap_or_else(|| Revision::legacy(self.catalog().pinned_version()));
+                let legacy = negotiated.unwrap_or_else(|| Revision::assumed(self.catalog().pinned_version()));
                 match message {
                     Message::Request(request) => match Revision::of_request(&request.params) {
                         Ok(modern) => self.respond(request, modern.unwrap_or(legacy), slot),
                         Err(error) => self.reply(slot, legacy, Err(error)),
                     },
+                    Message::Invalid(Value::Null, error) if negotiated.is_some_and(Revision::omits_unknown_ids) => {
+                        log::write("RESPONSE", format_args!("error {}", error.code));
+                        self.send(slot.fill(Some(jsonrpc::reply_without_id(error))));
+                    }
                     Message::Invalid(_, error) => self.reply(slot, legacy, Err(error)),
                     Message::Notification(method, _) if method == "notifications/initialized" => {
                         log::info(format_args!("Client initialized"));
                         self.engine.dispatcher.catalog.refresh_config();
                         self.subscriptions.add_legacy_client(&self.engine.dispatcher.catalog);
                     }
-                    Message::Notification(method, _) => log::info(format_args!("Received notification: {method}")),
-                    Message::Batch(_) => {}
+                    Message::Notification(method, _) => {
+                        log::info(format_args!("Received notification: {}", text::clip(&method, 200)))
+                    }
+                    Message::Response | Message::Batch(_) => {}
                 }
             }
 
@@ -1401,9 +1456,17 @@ mod mcp {
             }
 
             fn reply(&mut self, slot: Slot, revision: Revision, result: Result<Body, RpcError>) {
+                match &result {
+                    Ok(body) if body.is_error() => {
+                        log::write("RESPONSE", format_args!("{}: error result", json::brief(&slot.id)))
+                    }
+                    Ok(_) => log::write("RESPONSE", format_args!("{}: result", json::brief(&slot.id))),
+                    Err(error) => {
+                        log::write("RESPONSE", format_args!("{}: error {}", json::brief(&slot.id), error.code))
+                    }
+                }
                 let result = result.map(|body| body.text(revision, || self.catalog().server_info()));
                 let line = jsonrpc::reply(&slot.id, result, slot.max_reply_bytes());
-                log::write("RESPONSE", format_args!("{}...", text::start(&line, 100)));
                 self.send(slot.fill(Some(line)));
             }
 
@@ -1411,8 +1474,7 @@ mod mcp {
             fn negotiate(&mut self, request: &Request) {
                 if matches!(Revision::of_request(&request.params), Ok(None)) {
                     self.engine.dispatcher.catalog.refresh_config();
-                    let version = revision::negotiate(&request.params, self.catalog().pinned_version());
-                    self.negotiated = Some(Revision::legacy(&version));
+                    self.negotiated = Some(Revision::negotiate(&request.params, self.catalog().pinned_version()));
                 }
             }
 
@@ -1732,7 +1794,8 @@ mod mcp {
             if json::given(&params["cursor"]).is_some_and(|cursor| cursor != "") {
                 return Err(RpcError::params("Invalid params: unknown cursor; the list has one page"));
             }
-            let tools = server.catalog().listing().map_err(|refusal| revision.error(refusal))?;
+            let tools =
+                server.catalog().listing(revision == Revision::MODERN).map_err(|refusal| revision.error(refusal))?;
             Ok(Response::Now(Body::list("tools", tools, revision)))
         }
 
@@ -1744,7 +1807,7 @@ mod mcp {
             let arguments = arguments.unwrap_or_else(|| json!({}));
             let name = params.get("name").and_then(Value::as_str);
             let name = name.ok_or_else(|| RpcError::params("Invalid params: name must be a string"))?;
-            let terms = Terms { max_reply_bytes, wants_progress, takes_any_structure: revision == Revision::MODERN };
+            let terms = Terms { max_reply_bytes, wants_progress };
             match ToolCall::admit(catalog, name, &arguments, terms) {
                 Ok(call) => Ok(Response::Invoke(Handler::Tool(call), arguments)),
                 Err(answer) => answer.map(Response::from).map_err(|refusal| revision.error(refusal)),
@@ -1969,10 +2032,10 @@ mod dispatch {
             }
 
             /// Its turn has come.
-            pub fn begin(&mut self) {
+            pub fn begin(&mut self, catalog: &Catalog) {
                 let State::Queued(arguments) = &mut self.state else { return };
                 self.state = State::CheckingInput(match &self.handler {
-                    Handler::Tool(call) => call::validate(&call.tool, arguments.take()),
+                    Handler::Tool(call) => call::validate(&call.tool, arguments.take(), catalog),
                     Handler::Listing(_) => Validation::Done(Some(Checked { value: Value::Null, verdict: Ok(()) })),
                 });
             }
@@ -1987,10 +2050,9 @@ mod dispatch {
                     (State::CheckingOutput(_, draft), Handler::Tool(call)) => {
                         State::Ended(Some(Ok(draft.finish(&call.tool, Some(checked)))))
                     }
-                    (_, Handler::Tool(call)) => match checked.verdict.map(|()| call.job(&checked.value, catalog)) {
-                        Ok(Ok(job)) => State::Running(runner.start(job)),
-                        Ok(Err(cause)) => after_tool(call, Outcome::not_run(cause), catalog),
-                        Err(rejection) => State::Ended(Some(call.rejected(rejection))),
+                    (_, Handler::Tool(call)) => match call.job(checked, catalog) {
+                        Ok(job) => State::Running(runner.start(job)),
+                        Err(answer) => State::Ended(Some(answer)),
                     },
                     (_, Handler::Listing(listing)) => State::Running(runner.start(listing.job())),
                 };
@@ -2088,7 +2150,7 @@ mod dispatch {
             let loosely = || json::parse(text.trim().parse::<f64>().ok()?.to_string()).ok();
             let number = json::parse(text).ok().filter(Value::is_number).or_else(loosely);
             if number.is_none() {
-                log::warn(format_args!("mcp_progress: {} is not a number", text::clip(text, 80)));
+                log::warn(format_args!("mcp_progress: its DONE or TOTAL is not a number"));
             }
             number
         }
@@ -2321,7 +2383,7 @@ mod dispatch {
                 self.add(Handler::Listing(listing), Value::Null, ReplyTo::Catalog);
             }
             while let Some(index) = schedule::next(&self.turns(), self.limits) {
-                self.invocations[index].begin();
+                self.invocations[index].begin(&self.catalog);
             }
             self.invocations.iter_mut().for_each(|invocation| invocation.advance(&self.catalog, &mut self.runner));
             for (job, event) in self.runner.advance() {
@@ -2378,14 +2440,16 @@ mod catalog {
     pub mod call {
         //! A call of a tool, from its name to a job that may run.
 
+        use super::parameter::Guard;
         use super::result::{Answer, error_result};
         use super::{Catalog, Refusal, Tool};
         use crate::exec::JobSpec;
-        use crate::schema::{Rejection, Validation};
+        use crate::schema::{Checked, Reading, Rejection, Validation};
         use crate::shell::variables::{self, Variable};
         use crate::shell::{self, BEFORE_HOOK};
-        use crate::util::{json, log};
+        use crate::util::{json, log, text};
         use serde_json::Value;
+        use std::path::{Path, PathBuf};
         use std::rc::Rc;
 
         /// Linux's limit on one argument of a program, less its NUL.
@@ -2403,14 +2467,12 @@ mod catalog {
         pub struct Terms {
             pub max_reply_bytes: usize,
             pub wants_progress: bool,
-            /// Otherwise structured content must be an object.
-            pub takes_any_structure: bool,
         }
 
         impl ToolCall {
             /// A call that must not run gets its answer.
             pub fn admit(catalog: &Catalog, name: &str, arguments: &Value, terms: Terms) -> Result<ToolCall, Answer> {
-                log::info(format_args!("Handling tools/call: {name}"));
+                log::info(format_args!("Handling tools/call: {}", text::clip(name, 200)));
                 let declared = catalog.named(name);
                 if !declared.first().map_or(shell::is_identifier(name), |tool| tool.has_callable_name()) {
                     return Err(Err(Refusal::InvalidParams(format!("Invalid tool name: {name}"))));
@@ -2431,12 +2493,21 @@ mod catalog {
                 Ok(ToolCall { tool: tool.clone(), terms })
             }
 
-            pub fn rejected(&self, rejection: Rejection) -> Answer {
-                reject(&self.tool.name, diagnostic(&self.tool.name, rejection))
+            /// Takes the verdict of `validate`. A call that must not run gets its answer.
+            pub fn job(&self, checked: Checked, catalog: &Catalog) -> Result<JobSpec, Answer> {
+                let name = &self.tool.name;
+                let resolved =
+                    conclude(&self.tool, &checked, catalog).map_err(|diagnostic| reject(name, diagnostic))?;
+                let job = self.job_for(&checked.value, &resolved, catalog);
+                job.map_err(|cause| Ok(error_result(format!("Cannot run {name}: {cause}."))))
             }
 
-            /// `arguments` have passed the schema.
-            pub fn job(&self, arguments: &Value, catalog: &Catalog) -> Result<JobSpec, String> {
+            fn job_for(
+                &self,
+                arguments: &Value,
+                resolved: &[Option<Value>],
+                catalog: &Catalog,
+            ) -> Result<JobSpec, String> {
                 let (tool, script) = (&self.tool, &catalog.script);
                 if let Some(cause) = tool.output().and_then(|schema| schema.errors.first()) {
                     return Err(format!("its outputSchema cannot be enforced: {cause}"));
@@ -2448,12 +2519,12 @@ mod catalog {
                         "its arguments are too large: {length} bytes, where a provider's command line takes at most {MAX_PROVIDER_ARGUMENTS}"
                     ));
                 }
-                let variables = tool.parameters.iter().map(|parameter| Variable {
+                let variables = tool.parameters.iter().zip(resolved).map(|(parameter, resolved)| Variable {
                     name: &parameter.variable,
                     label: &parameter.name,
                     kind: parameter.kind,
                     is_list: parameter.is_list,
-                    value: arguments.get(&parameter.name).or(parameter.default.as_ref()),
+                    value: resolved.as_ref().or(arguments.get(&parameter.name)).or(parameter.default.as_ref()),
                 });
                 // A listed tool is never a hook: it may run only validated, and on its own arguments.
                 let cancel_hook = Some(format!("{}_cancel", tool.name)).filter(|name| catalog.named(name).is_empty());
@@ -2470,33 +2541,68 @@ mod catalog {
                         || tool.provider.is_some()
                         || tool.output().is_some(),
                     wants_progress: self.terms.wants_progress,
+                    errexit: tool.errexit,
                     timeout: tool.limits(&catalog.settings)?.timeout,
                     files: catalog.orphaned_files(),
                 })
             }
         }
 
-        pub fn validate(tool: &Tool, arguments: Value) -> Validation {
-            Validation::start(tool.input(), &tool.entry["inputSchema"], arguments, "arguments")
+        /// Its verdict is for `conclude`.
+        pub fn validate(tool: &Tool, arguments: Value, catalog: &Catalog) -> Validation {
+            let is_loose = tool.is_inline || catalog.settings.has_loose_arguments;
+            let reading = if is_loose { Reading::LooseArguments } else { Reading::Arguments };
+            Validation::start(tool.input(), &tool.entry["inputSchema"], arguments, reading)
         }
 
         /// `validate_tool_arguments`. An error is the diagnostic.
-        pub fn validate_text(catalog: &Catalog, name: &str, arguments: &str) -> Result<Validation, String> {
+        pub fn validate_text(catalog: &Catalog, name: &str, arguments: &str) -> Result<(Rc<Tool>, Validation), String> {
             check_list(catalog, name)?;
             let arguments = json::parse(arguments).map_err(|_| cannot_validate(name, UNDECIDED))?;
             let tool = declaration(catalog, name)?;
-            check_shape(&arguments).map(|()| validate(tool, arguments))
+            check_shape(&arguments).map(|()| (tool.clone(), validate(tool, arguments, catalog)))
         }
 
-        pub fn diagnostic(name: &str, rejection: Rejection) -> String {
-            match rejection {
-                Rejection::Invalid(diagnostic) => diagnostic,
-                Rejection::Undecided(cause) => cannot_validate(name, &format!("{UNDECIDED} {cause}")),
+        /// Applies the guards to arguments that fit the schema. Returns each parameter's path, where it is one.
+        pub fn conclude(tool: &Tool, checked: &Checked, catalog: &Catalog) -> Result<Vec<Option<Value>>, String> {
+            match &checked.verdict {
+                Ok(()) => {}
+                Err(Rejection::Invalid(diagnostic)) => return Err(diagnostic.clone()),
+                Err(Rejection::Undecided(cause)) => {
+                    return Err(cannot_validate(&tool.name, &format!("{UNDECIDED} {cause}")));
+                }
+            }
+            let mut resolved = Vec::new();
+            for parameter in &tool.parameters {
+                let Some(value) = checked.value.get(&parameter.name).or(parameter.default.as_ref()) else {
+                    resolved.push(None);
+                    continue;
+                };
+                let root = (parameter.guard == Guard::Path).then(|| root(tool, catalog)).transpose();
+                let root = root.map_err(|cause| cannot_validate(&tool.name, &format!("{cause}.")))?;
+                resolved.push(
+                    parameter.guard(value, root.as_deref()).map_err(|entry| format!("Invalid value(s): {entry}."))?,
+                );
+            }
+            Ok(resolved)
+        }
+
+        /// The folder that the tool's paths must stay inside, with no links in it.
+        pub(super) fn root(tool: &Tool, catalog: &Catalog) -> Result<PathBuf, String> {
+            let given = catalog.script.start_dir.join(tool.root.as_deref().unwrap_or(".".as_ref()));
+            match given.canonicalize() {
+                Ok(root) if root == Path::new("/") && tool.root.as_ref().is_none_or(|root| root.is_relative()) => Err(
+                    "the server started in /, which would allow every path; give its mcp_tool an absolute --root DIR"
+                        .into(),
+                ),
+                Ok(root) if root.is_dir() => Ok(root),
+                Ok(root) => Err(format!("its root {} is not a folder", root.display())),
+                Err(error) => Err(format!("its root {} cannot be used: {}", given.display(), text::reason(&error))),
             }
         }
 
         fn reject(name: &str, diagnostic: String) -> Answer {
-            log::error(format_args!("Tool {name} argument validation failed: {diagnostic}"));
+            log::error(format_args!("Tool {name} argument validation failed"));
             Ok(error_result(diagnostic))
         }
 
@@ -2509,7 +2615,7 @@ mod catalog {
             catalog.list_flaw().map_or(Ok(()), |flaw| Err(cannot_validate(name, &cause(flaw))))
         }
 
-        fn declaration<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Tool, String> {
+        fn declaration<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Rc<Tool>, String> {
             let list = catalog.list_name();
             let cause = match catalog.named(name) {
                 [] => format!("the tool list at {list} does not declare it."),
@@ -2518,7 +2624,14 @@ mod catalog {
                     format!("the tool list at {list} declares it more than once.")
                 }
                 [tool, ..] if tool.entry["inputSchema"].is_null() => {
-                    format!("its entry in {list} declares no inputSchema.")
+                    let fix = tool
+                        .misnamed_schema()
+                        .map(|key| format!(" Rename its key {key} to inputSchema."))
+                        .unwrap_or_default();
+                    format!(
+                        "its entry in {} declares no inputSchema.{fix}",
+                        if tool.provider.is_some() { &tool.source } else { &list }
+                    )
                 }
                 [tool, ..] => return Ok(tool),
             };
@@ -2533,17 +2646,96 @@ mod catalog {
         }
     }
 
+    mod config {
+        //! The server's description, as it can be sent: without what a client would refuse, or we would not serve.
+
+        use super::shape::CONFIG;
+        use crate::util::json;
+        use serde_json::{Value, json};
+
+        /// The revisions of MCP, oldest first. All but the last open with `initialize`.
+        pub const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
+
+        /// Capabilities whose methods we do not answer, each as the object that holds it and its key.
+        const NOT_SERVED: [(&str, &str); 5] = [
+            ("", "logging"),
+            ("", "completions"),
+            ("", "tasks"),
+            ("/resources", "subscribe"),
+            ("/extensions", "io.modelcontextprotocol/tasks"),
+        ];
+
+        #[derive(Default)]
+        pub struct Config {
+            pub server_info: Value,
+            pub capabilities: Value,
+            pub instructions: Option<String>,
+            /// The newest revision that `initialize` may answer.
+            pub pinned_version: Option<&'static str>,
+            pub faults: Vec<String>,
+        }
+
+        impl Config {
+            pub fn read(given: &Value, has_providers: bool) -> Config {
+                // As in jq, null and false count as absent.
+                let members =
+                    given.as_object().into_iter().flatten().filter(|(_, member)| json::given(member).is_some());
+                let mut config: Value = members.map(|(key, member)| (key.clone(), member.clone())).collect();
+                let mut faults = CONFIG.near_misses(&config, "");
+                let mut server_info = json!({"name": "mcp-server", "version": "1.0.0"});
+                for (key, default) in server_info.as_object().into_iter().flatten() {
+                    if let Some(info) =
+                        config.get_mut("serverInfo").filter(|info| info.is_object() && !info[key].is_string())
+                    {
+                        faults.push(format!("serverInfo needs a {key}, as a string; {default} is sent instead"));
+                        info[key] = default.clone();
+                    }
+                }
+                faults.extend(CONFIG.prune(&mut config, "").into_iter().map(|defect| defect + ", so it is not sent"));
+                config.get_mut("serverInfo").into_iter().for_each(|info| server_info = info.take());
+
+                let pinned = REVISIONS.into_iter().find(|known| config["protocolVersion"] == *known);
+                if let Some(unknown) = config.get("protocolVersion").filter(|_| pinned.is_none()) {
+                    faults.push(format!(
+                        "protocolVersion {unknown} is unknown, and ignored; use one of {}",
+                        REVISIONS.join(", ")
+                    ));
+                }
+                let mut capabilities = config.get_mut("capabilities").map_or(json!({}), Value::take);
+                json::merge(
+                    &mut capabilities,
+                    json!({"tools": if has_providers { json!({"listChanged": true}) } else { json!({}) }}),
+                );
+                for (holder, key) in NOT_SERVED {
+                    let holder = capabilities.pointer_mut(holder).and_then(Value::as_object_mut);
+                    if holder
+                        .filter(|holder| holder.get(key).and_then(json::given).is_some())
+                        .and_then(|it| it.shift_remove(key))
+                        .is_some()
+                    {
+                        faults.push(format!("the capability {key} is not one that this server has, so it is not sent"));
+                    }
+                }
+                let instructions = config["instructions"].as_str().map(Into::into);
+                let pinned_version = pinned.filter(|pinned| Some(pinned) != REVISIONS.last());
+                Config { server_info, capabilities, instructions, pinned_version, faults }
+            }
+        }
+    }
+
     mod declare {
         //! Reads what a script declares inline: `mcp_tool`, `mcp_define_tools`, `mcp_define_server`.
 
-        use super::settings;
-        use super::tool::{self, Parameter, Tool};
-        use crate::schema::{self, Rejection};
-        use crate::shell::variables::{self, Kind};
-        use crate::shell::{Declaration, DeclaredVariables, Script};
+        use super::parameter::{self, Guard};
+        use super::settings::{self, ENDS_IN_CR};
+        use super::tool::{self, Tool};
+        use crate::shell::{Declaration, DeclaredVariables, Mode, Script};
         use crate::util::json;
-        use serde_json::{Map, Value, json};
+        use serde_json::{Value, json};
         use std::collections::BTreeSet;
+        use std::path::PathBuf;
+
+        const OPTIONS: &str = "--read-only, --destructive, --title, --timeout, --output, --root or --entry";
 
         #[derive(Default)]
         pub struct Declared {
@@ -2556,11 +2748,14 @@ mod catalog {
 
         pub fn read(script: &Script) -> Declared {
             let mut declared = Declared::default();
-            for Declaration { function, place, words } in &script.declarations {
+            for declaration @ Declaration { function, place, words, .. } in &script.declarations {
                 declared.has_tools |= function != "mcp_define_server";
                 let mut errors = Vec::new();
                 let done = match function.as_str() {
-                    "mcp_tool" => declared.tool(place, words, &mut errors),
+                    "mcp_tool" if words.last().is_some_and(|word| word.ends_with('\r')) => {
+                        Err(format!("its line {ENDS_IN_CR}"))
+                    }
+                    "mcp_tool" => declared.tool(declaration, &mut errors),
                     _ => declared.document(function, place, words),
                 };
                 errors.extend(done.err());
@@ -2570,21 +2765,26 @@ mod catalog {
         }
 
         impl Declared {
-            /// Asks which parameters share a name with a variable of the script, and notes those that may not.
-            pub fn check_variables(&mut self, inspect: impl FnOnce(&[&str]) -> DeclaredVariables) -> DeclaredVariables {
-                let parameters =
-                    || self.tools.iter().flat_map(|tool| tool.parameters.iter().map(move |it| (tool, &*it.variable)));
-                let names: BTreeSet<_> = parameters().map(|(_, name)| name).collect();
-                let variables = inspect(&Vec::from_iter(names));
-                for (tool, name) in
-                    parameters().filter(|(_, name)| variables.get(name).is_some_and(|it| it.is_read_only()))
-                {
-                    let place = &tool.source;
-                    self.errors.push(format!(
-                        "{place}: mcp_tool: the script has a read-only variable {name}; rename one of the two"
-                    ));
+            pub fn variable_names(&self) -> Vec<&str> {
+                let parameters = self.tools.iter().flat_map(|tool| &tool.parameters);
+                Vec::from_iter(parameters.map(|parameter| parameter.variable.as_str()).collect::<BTreeSet<_>>())
+            }
+
+            /// A model's value must not take the place of the author's, as in a guard that reads `$root`.
+            pub fn check_variables(&mut self, variables: &DeclaredVariables, script: &Script) {
+                // The variables of a test, or of an outer call, are not the server's.
+                let is_starting = matches!(script.mode, Mode::Serve | Mode::Cli) && !script.is_inside_call;
+                for tool in &self.tools {
+                    for name in tool.parameters.iter().map(|parameter| &parameter.variable) {
+                        let kind = match variables.get(name) {
+                            Some(variable) if variable.is_read_only() => "read-only variable",
+                            Some(variable) if variable.is_set && !variable.is_exported() && is_starting => "variable",
+                            _ => continue,
+                        };
+                        let fix = "which its parameter would replace; rename one of the two";
+                        self.errors.push(format!("{}: mcp_tool: the script has a {kind} {name}, {fix}", tool.source));
+                    }
                 }
-                variables
             }
 
             fn document(&mut self, function: &str, place: &str, words: &[String]) -> Result<(), String> {
@@ -2603,38 +2803,34 @@ mod catalog {
                 Ok(())
             }
 
-            fn tool(&mut self, place: &str, words: &[String], errors: &mut Vec<String>) -> Result<(), String> {
-                let (name, description, rest) = match words {
+            fn tool(&mut self, declaration: &Declaration, errors: &mut Vec<String>) -> Result<(), String> {
+                let (name, description, rest) = match &declaration.words[..] {
                     [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
                     _ => return Err("give it a name and then a description".into()),
                 };
-                let mut entry = json!({"name": name, "description": description});
-                let (mut properties, mut required, mut parameters) = (Map::new(), Vec::new(), Vec::<Parameter>::new());
-                let mut rest = rest.iter();
+                let mut options =
+                    Options { entry: json!({"name": name, "description": description}), extra: Vec::new(), root: None };
+                let (mut specs, mut rest) = (Vec::new(), rest.iter());
                 while let Some(word) = rest.next() {
-                    if word.starts_with("--") {
-                        errors.extend(option(&mut entry, word, &mut rest).err());
-                        continue;
-                    }
-                    match parameter(word) {
-                        Ok((new, ..)) if parameters.iter().any(|known| known.variable == new.variable) => {
-                            errors.push(format!("two parameters are named {}; rename one", new.variable));
-                        }
-                        Ok((new, schema, is_required)) => {
-                            required.extend(is_required.then(|| new.name.clone()));
-                            properties.insert(new.name.clone(), schema);
-                            parameters.push(new);
-                        }
-                        Err(error) => errors.push(format!("parameter '{}': {error}", word.trim())),
+                    match word.starts_with('-') {
+                        true => errors.extend(options.read(word, &mut rest).err()),
+                        false => specs.push(word.as_str()),
                     }
                 }
-                entry["inputSchema"] = json!({"type": "object", "properties": properties});
-                if !required.is_empty() {
-                    entry["inputSchema"]["required"] = required.into();
+                let parameter::List { parameters, schema, mut warnings } = parameter::read_all(specs, errors);
+                let Options { mut entry, extra, root } = options;
+                entry["inputSchema"] = schema;
+                extra.into_iter().for_each(|extra| json::merge(&mut entry, extra));
+                if root.is_some() && !parameters.iter().any(|parameter| parameter.guard == Guard::Path) {
+                    errors.push("--root confines only parameters of type path, and there is none".into());
                 }
-                entry["inputSchema"]["additionalProperties"] = false.into();
-                let mut tool = Tool::new(entry, place, 0);
-                (tool.is_inline, tool.parameters) = (true, parameters);
+                if parameter::looks_like_one(description) {
+                    warnings.push("its description looks like a parameter; the description comes first".into());
+                }
+                let mut tool = Tool::new(entry, &declaration.place, 0);
+                (tool.is_inline, tool.errexit) = (true, declaration.errexit);
+                (tool.parameters, tool.root, tool.warnings) = (parameters, root, warnings);
+                errors.extend(tool.defect().map(|defect| format!("clients would refuse its entry: {defect}")));
                 if !tool.has_callable_name() {
                     return Err(format!(
                         "the name '{name}' must start with a letter or _, and hold only letters, digits, _, - and ."
@@ -2651,148 +2847,67 @@ mod catalog {
             }
         }
 
-        fn option<'a>(
-            entry: &mut Value,
-            word: &'a str,
-            rest: &mut impl Iterator<Item = &'a String>,
-        ) -> Result<(), String> {
-            let (option, attached) = word.split_once('=').map_or((word, None), |(option, value)| (option, Some(value)));
-            let mut value =
-                || attached.or_else(|| rest.next().map(String::as_str)).ok_or(format!("{option} needs a value"));
-            match option {
-                "--read-only" if attached.is_none() => entry["annotations"]["readOnlyHint"] = true.into(),
-                "--destructive" if attached.is_none() => entry["annotations"]["destructiveHint"] = true.into(),
-                "--title" => entry["title"] = value()?.into(),
-                "--timeout" => {
-                    let seconds = settings::seconds(value()?).map_err(|rule| format!("--timeout {rule}"))?;
-                    entry["_meta"][tool::TIMEOUT] = json::parse(seconds.as_secs_f64().to_string()).unwrap_or_default();
-                }
-                "--output" => {
-                    let schema = json::parse(value()?).map_err(|error| format!("--output is not JSON: {error}"))?;
-                    if schema["type"] != "object" {
-                        return Err("the --output schema must have \"type\":\"object\"".into());
-                    }
-                    enforceable(&schema)?;
-                    entry["outputSchema"] = schema;
-                }
-                _ => {
-                    return Err(format!(
-                        "unknown option {word}; use --read-only, --destructive, --title, --timeout or --output"
-                    ));
-                }
-            }
-            match (&entry["annotations"]["readOnlyHint"], &entry["annotations"]["destructiveHint"]) {
-                (Value::Bool(true), Value::Bool(true)) => {
-                    Err("a tool cannot be both --read-only and --destructive".into())
-                }
-                _ => Ok(()),
-            }
+        /// The options of one `mcp_tool`.
+        struct Options {
+            entry: Value,
+            /// To merge into the finished entry.
+            extra: Vec<Value>,
+            root: Option<PathBuf>,
         }
 
-        /// Parses `name[:type][?|=default] [{keywords}] description`.
-        /// Returns the parameter, its schema, and whether it is required.
-        fn parameter(text: &str) -> Result<(Parameter, Value, bool), String> {
-            let (name, rest) = take_word(text.trim(), ":?=");
-            let (declared, rest) = rest.strip_prefix(':').map_or(("string", rest), |rest| take_word(rest, "?="));
-            let variable = name.replace('-', "_");
-            variables::check_name(&variable)?;
-            let (base, is_list) = declared.strip_suffix("[]").map_or((declared, false), |base| (base, true));
-            let (mut schema, kind) = match base {
-                "string" | "number" | "boolean" | "object" => (json!({"type": base}), Kind::Text),
-                "integer" => (json!({"type": base}), Kind::Int),
-                "flag" => (json!({"type": "boolean"}), Kind::Flag),
-                _ if base.contains('|') && base.split('|').all(|member| !member.is_empty()) => {
-                    (json!({"type": "string", "enum": base.split('|').collect::<Vec<_>>()}), Kind::Text)
-                }
-                _ => {
-                    return Err(format!(
-                        "unknown type '{declared}'; use string, integer, number, boolean, flag, object or a|b|c, with or without []"
-                    ));
-                }
-            };
-            let is_text = schema["type"] == "string";
-            if is_list {
-                schema = json!({"type": "array", "items": schema});
-            }
-            let is_required = base != "flag" && !rest.starts_with(['?', '=']);
-            let (default, rest) = match rest.strip_prefix('=') {
-                Some(rest) => default(rest, is_text, is_list).map(|(value, rest)| (Some(value), rest))?,
-                None => (None, rest.strip_prefix('?').unwrap_or(rest)),
-            };
-            if rest.starts_with(|c: char| !c.is_whitespace()) {
-                return Err("write name[:type][?|=default], then a space, then the description".into());
-            }
-            let mut description = rest.trim();
-            if description.strip_prefix('{').is_some_and(|inside| {
-                inside.trim_start().starts_with(['"', '}']) || take_word(inside, ":}").1.starts_with(':')
-            }) {
-                let (keywords, rest) =
-                    json::parse_start(description).map_err(|error| format!("its keywords are not JSON: {error}"))?;
-                for (keyword, value) in keywords.as_object().into_iter().flatten() {
-                    // On a list, what can only constrain a single value goes to its items.
-                    let for_items = is_list && ITEM_KEYWORDS.split(' ').any(|known| known == keyword);
-                    (if for_items { &mut schema["items"] } else { &mut schema })[keyword] = value.clone();
-                }
-                description = rest.trim();
-            }
-            if description.starts_with("= ") || ends_in_keywords(description) {
-                return Err(
-                    "write name[:type][?|=default] with no spaces, then any {keywords}, then the description".into()
-                );
-            }
-            if !description.is_empty() {
-                schema["description"] = description.into();
-            }
-            let compiled = enforceable(&schema)?;
-            if let Some(default) = &default {
-                schema["default"] = default.clone();
-                if let Err(Rejection::Invalid(why) | Rejection::Undecided(why)) =
-                    schema::check(&compiled, default, name)
-                {
-                    return Err(format!("its default does not fit. {why}"));
-                }
-            }
-            Ok((Parameter { name: name.into(), variable, kind, is_list, default }, schema, is_required))
-        }
-
-        /// Keywords after the description would be taken for text, and enforce nothing.
-        fn ends_in_keywords(description: &str) -> bool {
-            let ending = description.find(" {").and_then(|start| json::parse(&description[start..]).ok());
-            ending.is_some_and(|ending| ITEM_KEYWORDS.split(' ').any(|keyword| ending.get(keyword).is_some()))
-        }
-
-        const ITEM_KEYWORDS: &str = "enum pattern minLength maxLength format minimum maximum exclusiveMinimum \
-            exclusiveMaximum multipleOf properties required additionalProperties";
-
-        /// A default ends at a space, unless it is JSON in quotes, brackets or braces.
-        fn default(text: &str, is_text: bool, is_list: bool) -> Result<(Value, &str), String> {
-            let (value, rest) =
-                if text.starts_with('"') || text.starts_with('[') && is_list || text.starts_with('{') && !is_text {
-                    json::parse_start(text).map_err(|error| format!("its default is not JSON: {error}"))?
-                } else {
-                    match take_word(text, "") {
-                        ("", rest) if is_list => (json!([]), rest),
-                        (word, rest) => (json::parse(word).ok().filter(|_| !is_text).unwrap_or(word.into()), rest),
-                    }
+        impl Options {
+            fn read<'a>(&mut self, word: &'a str, rest: &mut impl Iterator<Item = &'a String>) -> Result<(), String> {
+                let (option, attached) =
+                    word.split_once('=').map_or((word, None), |(option, value)| (option, Some(value)));
+                let mut value = || {
+                    let next = || rest.next().map(String::as_str).filter(|next| !next.starts_with("--"));
+                    attached.or_else(next).filter(|value| !value.is_empty()).ok_or(format!("{option} needs a value"))
                 };
-            Ok((if is_list { json::as_list(&value).into() } else { value }, rest))
-        }
-
-        fn take_word<'a>(text: &'a str, ends: &str) -> (&'a str, &'a str) {
-            text.split_at(text.find(|c: char| c.is_whitespace() || ends.contains(c)).unwrap_or(text.len()))
-        }
-
-        fn enforceable(schema: &Value) -> Result<schema::Schema, String> {
-            let mut compiled = schema::compile(schema);
-            compiled.errors.pop().map_or(Ok(compiled), |cause| Err(format!("its schema cannot be enforced: {cause}")))
+                let object = |text| match json::parse(text) {
+                    Ok(object @ Value::Object(_)) => Ok(object),
+                    Ok(_) => Err(format!("{option} must be a JSON object")),
+                    Err(error) => Err(format!("{option} is not JSON: {error}")),
+                };
+                let entry = &mut self.entry;
+                match option {
+                    "--read-only" if attached.is_none() => entry["annotations"]["readOnlyHint"] = true.into(),
+                    "--destructive" if attached.is_none() => entry["annotations"]["destructiveHint"] = true.into(),
+                    "--title" => entry["title"] = value()?.into(),
+                    "--timeout" => {
+                        let seconds = settings::seconds(value()?).map_err(|rule| format!("--timeout {rule}"))?;
+                        entry["_meta"][tool::TIMEOUT] =
+                            json::parse(seconds.as_secs_f64().to_string()).unwrap_or_default();
+                    }
+                    "--output" => {
+                        let schema = object(value()?)?;
+                        parameter::enforceable(&schema)?;
+                        entry["outputSchema"] = schema;
+                    }
+                    "--root" => self.root = Some(value()?.into()),
+                    "--entry" => match object(value()?)? {
+                        extra if extra.get("name").is_some() => return Err("--entry cannot change the name".into()),
+                        extra => self.extra.push(extra),
+                    },
+                    _ => return Err(format!("unknown option {word}; use {OPTIONS}")),
+                }
+                match (&entry["annotations"]["readOnlyHint"], &entry["annotations"]["destructiveHint"]) {
+                    (Value::Bool(true), Value::Bool(true)) => {
+                        Err("a tool cannot be both --read-only and --destructive".into())
+                    }
+                    _ => Ok(()),
+                }
+            }
         }
     }
 
     pub mod lint {
         //! Finds what is wrong with a server before a client does. Each finding has its place and fix.
 
-        use crate::catalog::Catalog;
+        use super::parameter::Guard;
+        use super::shape::TOOL;
+        use super::{Catalog, call, settings};
         use crate::catalog::tool::Tool;
+        use crate::schema;
         use crate::shell::ROUTER;
         use crate::util::{json, log};
         use serde_json::Value;
@@ -2800,28 +2915,20 @@ mod catalog {
 
         #[derive(PartialEq, Clone, Copy)]
         pub enum Level {
-            /// Breaks a tool or the whole list, so a server says so on stderr too.
+            /// Breaks a tool, or lets through what it should not, so a server says so on stderr too.
             Severe,
             Fault,
             Note,
         }
 
         pub fn findings(catalog: &Catalog) -> Vec<(Level, String)> {
-            let broken = catalog.startup_errors.iter().cloned().chain(catalog.read_errors());
-            let mut findings: Vec<_> = broken.map(|text| (Level::Severe, text)).collect();
-            let info = catalog.server_info();
-            if !info["name"].is_string() || !info["version"].is_string() {
-                findings.push((
-                    Level::Severe,
-                    "serverInfo needs a name and a version, as strings, or clients refuse it".into(),
-                ));
-            }
+            let mut findings: Vec<_> = severe(catalog).into_iter().map(|text| (Level::Severe, text)).collect();
+            findings.extend(settings::near_misses(&catalog.script.settings).map(|text| (Level::Fault, text)));
             findings.extend(catalog.ignored().map(|text| (Level::Note, text)));
             for tool in catalog.tools() {
-                let place =
-                    format!("{}: tool {}", tool.source, if tool.name.is_empty() { &tool.position } else { &tool.name });
-                let found = entry(tool).into_iter().map(|text| (Level::Severe, text)).chain(usage(catalog, tool));
-                findings.extend(found.map(|(level, text)| (level, format!("{place}: {text}"))));
+                let faults = tool_faults(catalog, tool).into_iter().map(|text| (Level::Fault, text));
+                let notes = tool_notes(catalog, tool).into_iter().map(|text| (Level::Note, text));
+                findings.extend(faults.chain(notes).map(|(level, text)| (level, placed(tool, &text))));
             }
             let mut functions: Vec<_> =
                 catalog.script.functions().filter_map(|name| name.strip_prefix("tool_")).collect();
@@ -2857,90 +2964,403 @@ mod catalog {
                 if std::mem::replace(&mut self.generation, catalog.generation) == catalog.generation {
                     return;
                 }
-                let severe = findings(catalog).into_iter().filter(|(level, _)| *level == Level::Severe);
+
                 let tell_if_new = |text: &String| {
                     if !self.told.contains(text) {
                         log::tell(text);
                     }
                 };
-                self.told = severe.map(|(_, text)| text).inspect(tell_if_new).collect();
+                self.told = severe(catalog).into_iter().inspect(tell_if_new).collect();
             }
         }
 
-        /// What makes the official clients drop the whole list.
-        fn entry(tool: &Tool) -> Vec<String> {
-            let Some(entry) = tool.entry.as_object() else {
-                return vec!["the entry is not an object, so clients drop the whole list; remove it".into()];
-            };
-            let mut fixes = Vec::new();
-            let mut expect = |value: Option<&Value>, path: &str, kind: &str| {
-                if value.is_some_and(|value| json::type_name(value) != kind) {
-                    fixes.push(format!("{path} must be of type {kind}"));
-                }
-            };
-            expect(Some(&tool.entry["name"]), "name", "string");
-            let members = [
-                ("title", "string"),
-                ("description", "string"),
-                ("annotations", "object"),
-                ("_meta", "object"),
-                ("icons", "array"),
-            ];
-            for (member, kind) in members {
-                expect(entry.get(member), member, kind);
-            }
-            for hint in ["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"] {
-                expect(tool.entry["annotations"].get(hint), hint, "boolean");
-            }
-            let schemas =
-                [("inputSchema", Some(&tool.entry["inputSchema"])), ("outputSchema", entry.get("outputSchema"))];
-            let schemas = schemas.into_iter().filter_map(|(member, schema)| Some((member, schema?)));
-            for (member, schema) in schemas.clone() {
-                expect(schema.get("required"), &format!("{member}.required"), "array");
-                expect(schema.get("properties"), &format!("{member}.properties"), "object");
-                for (name, property) in
-                    schema["properties"].as_object().into_iter().flatten().filter(|(_, p)| !p.is_object())
-                {
-                    expect(Some(property), &format!("{member}.properties.{name}"), "object");
-                }
-            }
-            let untyped = schemas.filter(|(_, schema)| schema["type"] != "object");
-            fixes.extend(untyped.map(|(member, _)| format!("{member} must have \"type\":\"object\"")));
-            fixes.into_iter().map(|fix| fix + ", or clients drop the whole list").collect()
+        fn placed(tool: &Tool, text: &str) -> String {
+            format!("{}: tool {}: {text}", tool.source, if tool.name.is_empty() { &tool.position } else { &tool.name })
         }
 
-        /// What makes this one tool fail, or check less than it seems to.
-        fn usage(catalog: &Catalog, tool: &Tool) -> Vec<(Level, String)> {
-            let mut found = Vec::new();
+        fn severe(catalog: &Catalog) -> Vec<String> {
+            let mut found: Vec<_> = catalog.startup_errors.iter().cloned().chain(catalog.read_errors()).collect();
+            let config = catalog.config_file.as_ref().map_or("mcp_define_server".into(), |file| file.name());
+            found.extend(catalog.config.faults.iter().map(|fault| format!("{config}: {fault}")));
+            for tool in catalog.tools() {
+                found.extend(severe_in_tool(catalog, tool).iter().map(|text| placed(tool, text)));
+            }
+            found
+        }
+
+        fn severe_in_tool(catalog: &Catalog, tool: &Tool) -> Vec<String> {
+            let mut found = tool.warnings.clone();
+            found.extend(TOOL.near_misses(&tool.entry, ""));
+            found.extend(
+                tool.defect().map(|defect| format!("{defect}. Clients would refuse the list, so it is left out")),
+            );
             for (member, schema) in [("inputSchema", Some(tool.input())), ("outputSchema", tool.output())] {
                 let Some(schema) = schema else { continue };
-                found.extend(
-                    schema.errors.iter().map(|cause| (Level::Severe, format!("{member} cannot be enforced: {cause}"))),
-                );
-                found.extend(schema.ignored.iter().map(|text| (Level::Fault, format!("{member} {text}"))));
+                found.extend(schema.errors.iter().map(|cause| format!("{member} cannot be enforced: {cause}")));
+                found.extend(schema.ignored.iter().map(|text| format!("{member} {text}")));
             }
-            found.extend(tool.limits(&catalog.settings).err().map(|text| (Level::Severe, text)));
+            let is_told = tool.output().is_some_and(|schema| !schema.errors.is_empty());
+            let output_defect = tool.output_defect().filter(|_| !is_told);
+            found.extend(
+                output_defect
+                    .map(|defect| format!("clients would refuse its outputSchema, so that is not listed: {defect}")),
+            );
+            found.extend(tool.limits(&catalog.settings).err());
             if let [first, later @ ..] = catalog.named(&tool.name)
                 && later.iter().any(|later| std::ptr::eq(&**later, tool))
             {
-                found.push((
-                    Level::Severe,
-                    format!("duplicate name, first declared in {}; rename or remove one", first.source),
-                ));
+                found.push(format!("duplicate name, first declared in {}; rename or remove one", first.source));
             }
             if tool.name.is_empty() {
             } else if !tool.has_callable_name() {
-                let rule =
-                    "the name cannot be called; start with a letter or _, and use only letters, digits, _, - and .";
-                found.push((Level::Severe, rule.into()));
-            } else if tool.command(&catalog.script).is_none() {
-                // Servers may share a tools file, and each define only some of its functions.
-                found.push((
-                    if tool.source == catalog.list_name() { Level::Fault } else { Level::Severe },
-                    no_function(tool),
-                ));
+                found.push(
+                    "the name cannot be called; start with a letter or _, and use only letters, digits, _, - and ."
+                        .into(),
+                );
+            } else if tool.command(&catalog.script).is_none() && !is_in_shared_file(catalog, tool) {
+                found.push(no_function(tool));
             }
             found
+        }
+
+        /// Servers may share a tools file, and each define only some of its functions.
+        fn is_in_shared_file(catalog: &Catalog, tool: &Tool) -> bool {
+            tool.source == catalog.list_name()
+        }
+
+        fn tool_faults(catalog: &Catalog, tool: &Tool) -> Vec<String> {
+            let mut found = header_faults(&tool.entry["inputSchema"]);
+            if tool.has_callable_name() && tool.command(&catalog.script).is_none() && is_in_shared_file(catalog, tool) {
+                found.push(no_function(tool));
+            }
+            if tool.entry["execution"]["taskSupport"] == "required" {
+                found.push(
+                    "execution.taskSupport is required, but it does not run as a task, so clients will not call it"
+                        .into(),
+                );
+            }
+            found
+        }
+
+        /// Clients drop a tool whose `x-mcp-header` could not be a header.
+        fn header_faults(input: &Value) -> Vec<String> {
+            let mut names = HashSet::new();
+            let is_token = |name: &str| {
+                name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+            };
+            let mut is_wrong = |place: &str, schema: &Value| {
+                let Some(header) = schema.get("x-mcp-header") else { return false };
+                let is_property =
+                    place != "#" && place.split('/').skip(1).step_by(2).all(|keyword| keyword == "properties");
+                let name = header.as_str().filter(|name| !name.is_empty() && is_token(name));
+                let is_simple = matches!(schema["type"].as_str(), Some("string" | "integer" | "boolean"));
+                !(is_property && is_simple && name.is_some_and(|name| names.insert(name.to_ascii_lowercase())))
+            };
+            let wrong = schema::subschemas(input).into_iter().filter(|(place, schema)| is_wrong(place, schema));
+            let rule = "x-mcp-header must be a unique header name, on a string, integer or boolean property";
+            wrong.map(|(place, _)| format!("inputSchema at {place}, {rule}")).collect()
+        }
+
+        fn tool_notes(catalog: &Catalog, tool: &Tool) -> Vec<String> {
+            let input = &tool.entry["inputSchema"];
+            let mut disliked = Vec::new();
+            disliked.extend(
+                ["anyOf", "oneOf", "allOf"]
+                    .iter()
+                    .filter(|key| input.get(key).is_some())
+                    .map(|key| format!("{key} at the top of an inputSchema")),
+            );
+            for (place, schema) in schema::subschemas(input) {
+                let is_bare = json::as_list(&schema["type"]).contains(&"array".into()) && schema.get("items").is_none();
+                disliked.extend(is_bare.then(|| format!("an array with no items, as at {place}")));
+            }
+            disliked.extend(tool.name.contains('.').then(|| "a dot in a name".into()));
+            let is_odd = |c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c);
+            disliked
+                .extend(tool.name.contains(is_odd).then(|| "a name with more than letters, digits, _ and -".into()));
+            disliked.extend((tool.name.chars().count() > 64).then(|| "a name of over 64 characters".into()));
+            let mut notes: Vec<_> = disliked.iter().map(|what| format!("some hosts refuse {what}")).collect();
+            if !catalog.named(&format!("{}_cancel", tool.name)).is_empty() {
+                notes.push(format!("{}_cancel is a tool, so it is not this one's cancel hook", tool.name));
+            }
+            for name in tool.parameters.iter().map(|parameter| &parameter.variable) {
+                let is_exported = catalog.variables.get(name).is_some_and(|variable| variable.is_exported());
+                notes.extend(
+                    is_exported.then(|| format!("its parameter {name} replaces the exported variable of that name")),
+                );
+            }
+            let has_path = tool.parameters.iter().any(|parameter| parameter.guard == Guard::Path);
+            notes.extend(has_path.then(|| call::root(tool, catalog).err()).flatten());
+            notes
+        }
+    }
+
+    mod parameter {
+        //! The parameter syntax, `name[:type][?|=default] [{keywords}] description`, and the types that guard a shell.
+
+        use crate::schema::{self, Rejection, Schema};
+        use crate::shell::variables::{self, Kind};
+        use crate::util::{confine, json};
+        use serde_json::{Map, Value, json};
+        use std::path::Path;
+
+        const TYPES: &str = "string, operand, path, integer, number, boolean, flag, object";
+        const SYNTAX: &str = "write name[:type][?|=default] with no spaces, then any {keywords}, then the description";
+        /// The keywords that constrain values of one type only. On a list, all but those of arrays go to its items.
+        const KEYWORDS: [(&str, &str); 4] = [
+            ("string", "pattern minLength maxLength"),
+            ("number", "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf"),
+            ("object", "properties required additionalProperties"),
+            ("array", "items minItems maxItems uniqueItems"),
+        ];
+
+        pub struct Parameter {
+            pub name: String,
+            pub variable: String,
+            pub kind: Kind,
+            pub guard: Guard,
+            pub is_list: bool,
+            pub default: Option<Value>,
+        }
+
+        /// What a value must be, beyond its schema.
+        #[derive(Clone, Copy, PartialEq)]
+        pub enum Guard {
+            None,
+            Operand,
+            Path,
+        }
+
+        pub struct List {
+            pub parameters: Vec<Parameter>,
+            /// Of the object that holds them all.
+            pub schema: Value,
+            pub warnings: Vec<String>,
+        }
+
+        /// Leaves out each parameter that adds to `errors`.
+        pub fn read_all(specs: Vec<&str>, errors: &mut Vec<String>) -> List {
+            let (mut properties, mut required) = (Map::new(), Vec::new());
+            let (mut parameters, mut warnings) = (Vec::<Parameter>::new(), Vec::new());
+            for spec in specs {
+                let about = |text| format!("parameter '{}': {text}", spec.trim());
+                match read(spec) {
+                    Ok((new, ..)) if parameters.iter().any(|known| known.variable == new.variable) => {
+                        errors.push(format!("two parameters are named {}; rename one", new.variable));
+                    }
+                    Ok((new, schema, is_required)) => {
+                        warnings.extend(idle_keyword(&schema, &new).map(about));
+                        required.extend(is_required.then(|| new.name.clone()));
+                        properties.insert(new.name.clone(), schema);
+                        parameters.push(new);
+                    }
+                    Err(error) => errors.push(about(error)),
+                }
+            }
+            let mut schema = json!({"type": "object", "properties": properties});
+            if !required.is_empty() {
+                schema["required"] = required.into();
+            }
+            schema["additionalProperties"] = false.into();
+            List { parameters, schema, warnings }
+        }
+
+        pub fn looks_like_one(text: &str) -> bool {
+            take_word(text, "").0.contains(':') && read(text).is_ok()
+        }
+
+        pub fn enforceable(schema: &Value) -> Result<Schema, String> {
+            let mut compiled = schema::compile(schema);
+            compiled.errors.pop().map_or(Ok(compiled), |cause| Err(format!("its schema cannot be enforced: {cause}")))
+        }
+
+        impl Parameter {
+            /// What its variable gets in place of `value`, if that differs. An error is a diagnostic's entry.
+            pub fn guard(&self, value: &Value, root: Option<&Path>) -> Result<Option<Value>, String> {
+                let check = |place: String, item: &Value| {
+                    let checked = match (item.as_str(), root) {
+                        (None, _) => Err("must be a string".into()),
+                        (Some(path), Some(root)) if self.guard == Guard::Path => {
+                            confine::resolve(root, path).and_then(|path| {
+                                path.into_os_string()
+                                    .into_string()
+                                    .map_err(|_| "leads to a name that is not UTF-8".into())
+                            })
+                        }
+                        (Some(text), _) => check_operand(text).map(|()| String::new()).map_err(Into::into),
+                    };
+                    checked.map(Value::from).map_err(|why: String| format!("{place}={} {why}", json::brief(item)))
+                };
+                let guarded = match value {
+                    _ if self.guard == Guard::None => return Ok(None),
+                    Value::Array(items) if self.is_list => items
+                        .iter()
+                        .enumerate()
+                        .map(|(index, item)| check(format!("{}[{index}]", self.name), item))
+                        .collect(),
+                    _ => check(self.name.clone(), value),
+                };
+                guarded.map(|resolved| (self.guard == Guard::Path).then_some(resolved))
+            }
+        }
+
+        /// An error completes a sentence about the text.
+        pub fn check_operand(text: &str) -> Result<(), &'static str> {
+            match text {
+                "" => Err("must not be empty"),
+                _ if text.starts_with('-') => Err("must not start with -"),
+                _ if text.contains(char::is_control) => Err("must not hold a control character"),
+                _ => Ok(()),
+            }
+        }
+
+        /// Returns the parameter, its schema, and whether it is required.
+        fn read(spec: &str) -> Result<(Parameter, Value, bool), String> {
+            let (name, rest) = take_word(spec.trim(), ":?=");
+            let (declared, rest) = rest.strip_prefix(':').map_or(("string", rest), |rest| take_word(rest, "?="));
+            let variable = name.replace('-', "_");
+            variables::check_name(&variable)?;
+            let (base, is_list) = declared.strip_suffix("[]").map_or((declared, false), |base| (base, true));
+            let (mut schema, kind, guard) = match base {
+                "string" | "number" | "boolean" | "object" => (json!({"type": base}), Kind::Text, Guard::None),
+                "operand" => (json!({"type": "string"}), Kind::Text, Guard::Operand),
+                "path" => (json!({"type": "string"}), Kind::Text, Guard::Path),
+                "integer" => (json!({"type": base}), Kind::Int, Guard::None),
+                "flag" => (json!({"type": "boolean"}), Kind::Flag, Guard::None),
+                _ if base.contains('|') && base.split('|').all(|member| !member.is_empty()) => {
+                    (json!({"type": "string", "enum": base.split('|').collect::<Vec<_>>()}), Kind::Text, Guard::None)
+                }
+                _ => return Err(format!("unknown type '{declared}'; use {TYPES} or a|b|c, with or without []")),
+            };
+            let is_text = schema["type"] == "string";
+            if is_list {
+                schema = json!({"type": "array", "items": schema});
+            }
+            let is_required = base != "flag" && !rest.starts_with(['?', '=']);
+            let (default, rest) = match rest.strip_prefix('=') {
+                Some(rest) => read_default(rest, is_text, is_list).map(|(value, rest)| (Some(value), rest))?,
+                None => (None, rest.strip_prefix('?').unwrap_or(rest)),
+            };
+            if rest.starts_with(|c: char| !c.is_whitespace()) {
+                return Err(SYNTAX.into());
+            }
+            let description = read_keywords(rest.trim(), &mut schema, is_list)?;
+            if description.starts_with(['=', ':', '?', '|'])
+                || description.starts_with("[]")
+                || has_keywords(description)
+            {
+                return Err(SYNTAX.into());
+            }
+            if !description.is_empty() {
+                schema["description"] = description.into();
+            }
+            let compiled = enforceable(&schema)?;
+            let parameter = Parameter { name: name.into(), variable, kind, guard, is_list, default };
+            if let Some(default) = &parameter.default {
+                schema["default"] = default.clone();
+                if let Err(Rejection::Invalid(why) | Rejection::Undecided(why)) =
+                    schema::check(&compiled, default, name)
+                {
+                    return Err(format!("its default does not fit. {why}"));
+                }
+                if guard == Guard::Operand {
+                    parameter.guard(default, None).map_err(|why| format!("its default does not fit: {why}"))?;
+                }
+            }
+            Ok((parameter, schema, is_required))
+        }
+
+        /// Adds the keywords that `text` may start with to the schema, and returns the rest.
+        fn read_keywords<'a>(text: &'a str, schema: &mut Value, is_list: bool) -> Result<&'a str, String> {
+            let opens_object = |inside: &str| {
+                inside.trim_start().starts_with(['"', '\'', '}']) || take_word(inside, ":}").1.starts_with(':')
+            };
+            if !text.strip_prefix('{').is_some_and(opens_object) {
+                return Ok(text);
+            }
+            let (keywords, rest) =
+                json::parse_start(text).map_err(|error| format!("its keywords are not JSON: {error}"))?;
+            for (keyword, value) in keywords.as_object().into_iter().flatten() {
+                match (keyword.as_str(), value) {
+                    ("items", Value::Bool(true)) if is_list => {}
+                    ("items", Value::Object(_)) if is_list => json::merge(&mut schema["items"], value.clone()),
+                    ("items", _) if is_list => return Err("its items must be an object of keywords".into()),
+                    _ if is_list && is_for_items(keyword) => schema["items"][keyword] = value.clone(),
+                    _ => schema[keyword] = value.clone(),
+                }
+            }
+            Ok(rest.trim())
+        }
+
+        fn constrained_type(keyword: &str) -> Option<&'static str> {
+            KEYWORDS
+                .iter()
+                .find(|(_, keywords)| keywords.split(' ').any(|known| known == keyword))
+                .map(|(kind, _)| *kind)
+        }
+
+        fn is_for_items(keyword: &str) -> bool {
+            matches!(keyword, "enum" | "format") || constrained_type(keyword).is_some_and(|kind| kind != "array")
+        }
+
+        /// Keywords within the description would be taken for text, and enforce nothing.
+        fn has_keywords(description: &str) -> bool {
+            let objects =
+                description.match_indices('{').filter_map(|(start, _)| json::parse_start(&description[start..]).ok());
+            objects.filter(|(_, rest)| rest.trim().is_empty()).any(|(object, _)| {
+                object
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .any(|(key, _)| key == "enum" || constrained_type(key).is_some() && key != "items")
+            })
+        }
+
+        /// A keyword that does nothing, most often for want of `:integer` or `[]`.
+        fn idle_keyword(schema: &Value, parameter: &Parameter) -> Option<String> {
+            if schema.get("default").is_some() && parameter.default.is_none() {
+                return Some("the keyword default sets no variable; write name=default".into());
+            }
+            [schema, &schema["items"]].into_iter().find_map(|schema| {
+                let declared = schema["type"].as_str()?;
+                let applies = |kind| kind == declared || kind == "number" && declared == "integer";
+                let keyword =
+                    schema.as_object()?.keys().find(|key| constrained_type(key).is_some_and(|kind| !applies(kind)))?;
+                Some(format!("{keyword} does nothing for the type {declared}"))
+            })
+        }
+
+        /// A default ends at a space, unless it is in quotes, or is JSON in brackets or braces.
+        fn read_default(text: &str, is_text: bool, is_list: bool) -> Result<(Value, &str), String> {
+            let typed = |word: &str| json::parse(word).ok().filter(|_| !is_text).unwrap_or(word.into());
+            let (value, rest) = if let Some(quoted) = text.strip_prefix('\'') {
+                quoted.split_once('\'').map(|(word, rest)| (typed(word), rest)).ok_or("its default has no closing '")?
+            } else if text.starts_with('"') || text.starts_with('[') && is_list || text.starts_with('{') && !is_text {
+                json::parse_start(text).map_err(|error| format!("its default is not JSON: {error}"))?
+            } else {
+                let is_unclosed = |word: &str, pair: &str| {
+                    pair.chars().next().is_some_and(|open| word.contains(open))
+                        && !pair.chars().last().is_some_and(|close| word.contains(close))
+                };
+                match take_word(text, "") {
+                    ("", rest) if is_list => (json!([]), rest),
+                    (word, rest)
+                        if !rest.is_empty()
+                            && (word.ends_with('\\')
+                                || ["()", "[]", "{}", "“”", "‘’"].iter().any(|pair| is_unclosed(word, pair))) =>
+                    {
+                        return Err(format!(
+                            "its default ends at the first space, as {word}; put it in \"double quotes\""
+                        ));
+                    }
+                    (word, rest) => (typed(word), rest),
+                }
+            };
+            Ok((if is_list { json::as_list(&value).into() } else { value }, rest))
+        }
+
+        fn take_word<'a>(text: &'a str, ends: &str) -> (&'a str, &'a str) {
+            text.split_at(text.find(|c: char| c.is_whitespace() || ends.contains(c)).unwrap_or(text.len()))
         }
     }
 
@@ -2958,6 +3378,7 @@ mod catalog {
         use serde_json::json;
         use std::collections::BTreeMap;
         use std::fs;
+        use std::io::{BufRead, BufReader, Read};
         use std::os::unix::fs::PermissionsExt;
         use std::path::{Path, PathBuf};
         use std::rc::Rc;
@@ -2989,6 +3410,8 @@ mod catalog {
             retry: Option<(Instant, Duration)>,
             /// A request wants its tools, so it gets another try if the one in hand fails.
             is_wanted: bool,
+            /// Its last `list` timed out, so nobody waits for the next.
+            is_slow: bool,
         }
 
         impl Provider {
@@ -3046,9 +3469,10 @@ mod catalog {
                         instructions: String::new(),
                         retry: None,
                         is_wanted: false,
+                        is_slow: false,
                     });
                     if provider.question.is_none() && provider.file.has_changed() {
-                        (provider.question, provider.retry) = (Some(Question::List), None);
+                        (provider.question, provider.retry, provider.is_slow) = (Some(Question::List), None, false);
                         changed = true;
                     } else if provider.retry.is_some_and(|(due, _)| due <= clock::now()) {
                         provider.question.get_or_insert(Question::List);
@@ -3093,8 +3517,10 @@ mod catalog {
                     provider.retry = None;
                     return;
                 }
-                provider.tools = answer.and_then(|text| definitions(path, &text));
+                provider.tools =
+                    answer.and_then(|text| definitions(path, &text)).map_err(|why| why + encoding_hint(path));
                 provider.instructions.clear();
+                provider.is_slow = has_timed_out;
                 let is_wanted = std::mem::take(&mut provider.is_wanted);
                 if provider.tools.is_ok() {
                     provider.question = Some(Question::Instructions);
@@ -3110,7 +3536,7 @@ mod catalog {
             }
 
             pub fn is_busy(&self) -> bool {
-                self.known.values().any(|provider| provider.question.is_some())
+                self.known.values().any(|provider| provider.question.is_some() && !provider.is_slow)
             }
 
             pub fn tools(&self) -> impl Iterator<Item = &Rc<Tool>> {
@@ -3151,22 +3577,33 @@ mod catalog {
             }
         }
 
+        /// The system's own errors for a script that an editor has saved so are obscure.
+        fn encoding_hint(path: &Path) -> &'static str {
+            let mut line = Vec::new();
+            let _ = fs::File::open(path).and_then(|file| BufReader::new(file.take(4096)).read_until(b'\n', &mut line));
+            match &line[..] {
+                [b'#', .., b'\r', b'\n'] => " (it has CRLF line ends; save it with LF)",
+                [0xef, 0xbb, 0xbf, ..] => " (it starts with a byte order mark; save it without)",
+                _ => "",
+            }
+        }
+
         fn definitions(path: &Path, text: &str) -> Result<Vec<Rc<Tool>>, String> {
             let entries = json::parse_some(text.as_bytes(), usize::MAX);
-            let mut entries = entries.map_err(|error| format!("invalid JSON (slurp failed): {error}"))?;
-            for entry in &mut entries {
+            let entries = entries.map_err(|error| format!("invalid JSON (slurp failed): {error}"))?;
+            for entry in &entries {
                 if !entry.is_object() {
                     return Err(format!("cannot extract name: expected an object, got {}", json::type_name(entry)));
                 }
                 if entry["name"].as_str().is_none_or(|name| name.is_empty() || name.contains('\0')) {
                     return Err("missing name in definition".into());
                 }
-                if entry["inputSchema"].is_null() {
-                    entry["inputSchema"] = json!({"type": "object"});
-                }
             }
             let provided = |mut tool: Tool| {
                 tool.provider = Some(path.into());
+                if tool.entry["inputSchema"].is_null() && tool.misnamed_schema().is_none() {
+                    tool.entry["inputSchema"] = json!({"type": "object", "properties": {}});
+                }
                 Rc::new(tool)
             };
             Ok(Tool::all(entries, &path.display().to_string()).map(provided).collect())
@@ -3177,11 +3614,11 @@ mod catalog {
         //! From what a tool printed, and how it ended, to its result.
 
         use super::call::ToolCall;
-        use super::{Catalog, Refusal, Tool};
+        use super::{Catalog, Refusal, Tool, shape};
         use crate::exec::{Capture, Ending, Leftovers, Outcome, attach};
-        use crate::schema::{Checked, Rejection, Validation};
-        use crate::shell::BEFORE_HOOK;
-        use crate::util::{json, log, text};
+        use crate::schema::{Checked, Reading, Rejection, Validation};
+        use crate::shell::{BEFORE_HOOK, ErrorSite, Script};
+        use crate::util::{json, log};
         use serde_json::{Value, json};
 
         /// Room for all of a reply but its content and its id.
@@ -3207,7 +3644,7 @@ mod catalog {
             fit.escaped = fit.escaped.saturating_sub(attachments.as_ref().map_or(0, |_| outcome.attachments.len()));
             let mut draft =
                 Draft { result: Value::Null, stderr: String::new(), attachments, leftovers: outcome.leftovers };
-            if let Some(text) = failure(tool, &mut outcome, fit)? {
+            if let Some(text) = failure(tool, &mut outcome, fit, &catalog.script)? {
                 return Ok(Draft { result: error_result(text), ..draft });
             }
             draft.stderr = Fit { printed: 64 << 10, ..fit }.text(outcome.stderr);
@@ -3231,14 +3668,7 @@ mod catalog {
             pub fn validate(&mut self, call: &ToolCall) -> Option<Validation> {
                 let schema = call.tool.output().filter(|_| self.result["isError"] != true)?;
                 let value = self.result["structuredContent"].take();
-                if !value.is_object() && !call.terms.takes_any_structure {
-                    let why = format!(
-                        "structuredContent must be a JSON object, not {}.",
-                        text::clip(&json::brief(&value), 80)
-                    );
-                    return Some(Validation::Done(Some(Checked { value, verdict: Err(Rejection::Invalid(why)) })));
-                }
-                Some(Validation::start(schema, &call.tool.entry["outputSchema"], value, "output"))
+                Some(Validation::start(schema, &call.tool.entry["outputSchema"], value, Reading::Output))
             }
 
             pub fn finish(mut self, tool: &Tool, checked: Option<Checked>) -> Value {
@@ -3280,7 +3710,7 @@ mod catalog {
             }
 
             fn fail(&mut self, tool: &Tool, cause: String) {
-                log::error(format_args!("Tool {} failed: {cause}", tool.name));
+                log::error(format_args!("Tool {} failed: its output cannot be used", tool.name));
                 self.result = error_result(under(
                     format!("Error executing {}: {cause}", tool.name),
                     std::mem::take(&mut self.stderr),
@@ -3289,7 +3719,7 @@ mod catalog {
         }
 
         /// The text of the error result, unless the tool ran and returned 0.
-        fn failure(tool: &Tool, outcome: &mut Outcome, fit: Fit) -> Result<Option<String>, Refusal> {
+        fn failure(tool: &Tool, outcome: &mut Outcome, fit: Fit, script: &Script) -> Result<Option<String>, Refusal> {
             let name = &tool.name;
             Ok(Some(match (&outcome.ending, outcome.hook_status) {
                 (Ending::NotRun(cause), _) => format!("Cannot run {name}: {cause}."),
@@ -3321,10 +3751,32 @@ mod catalog {
                     if tool.provider.is_some() {
                         return Err(Refusal::Internal(format!("Tool '{name}' failed (exit {status}): {output}")));
                     }
-                    format!("Error executing {name}: {output}")
+                    if !tool.is_inline {
+                        return Ok(Some(format!("Error executing {name}: {output}")));
+                    }
+                    let separator = if output.is_empty() { "" } else { "\n" };
+                    format!(
+                        "Error executing {name}: {output}{separator}[{}]",
+                        describe_exit(status, outcome.error_site.as_ref(), script)
+                    )
                 }
                 _ => return Ok(None),
             }))
+        }
+
+        fn describe_exit(status: i32, site: Option<&ErrorSite>, script: &Script) -> String {
+            let mut text = format!("exit status {status}");
+            if let Some(site) = site {
+                let command =
+                    site.command.as_ref().map_or("a function called".into(), |command| format!("`{command}`"));
+                text += &format!(", from {command} in {}", site.function);
+                text.extend(site.place(script).map(|place| format!(" at {place}")));
+            }
+            if status == 128 + libc::SIGPIPE {
+                text += ". That is SIGPIPE: a command such as head stopped reading, which pipefail counts as a failure. \
+                    To allow it, put `set +o pipefail` first in the tool";
+            }
+            text
         }
 
         fn structured(stdout: Capture, fit: Fit) -> Result<Value, String> {
@@ -3353,9 +3805,9 @@ mod catalog {
             let invalid =
                 |detail: String| Refusal::Internal(format!("Tool '{}' returned invalid JSON:{detail}", tool.name));
             let mut result = json::parse(printed).map_err(|error| invalid(format!(" {error}")))?;
-            if !result["content"].as_array().is_some_and(|blocks| blocks.iter().all(|block| block["type"].is_string()))
-            {
-                return Err(invalid(format!("\n{}", fit.text(stdout))));
+            if let Some(defect) = shape::result_defect(&result) {
+                log::error(format_args!("Provider {} returned a result that clients refuse: {defect}", tool.source));
+                return Err(invalid(format!("\n{}\n[from {}: {defect}]", fit.text(stdout), tool.source)));
             }
             // Escaping again may shrink what was printed, or grow it, but at most sixfold.
             let excess =
@@ -3412,12 +3864,21 @@ mod catalog {
     mod settings {
         //! The `MCP_*` variables of the script, checked.
 
-        use crate::shell::Record;
+        use crate::shell::{DeclaredVariables, Record};
+        use crate::util::text;
         use std::path::PathBuf;
         use std::time::Duration;
 
         /// Each call takes several of the 1,024 descriptors that `select` can watch.
         const MAX_PARALLEL: usize = 32;
+
+        const NAMES: &str = "MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_CALL_TIMEOUT MCP_MAX_OUTPUT_BYTES \
+            MCP_MAX_PARALLEL MCP_TOOL_STDERR MCP_LOOSE_ARGUMENTS MCP_LOG_FILE MCP_EXTRA_LOG_FILE MCP_LOG_STDERR MCP_CORE_BIN \
+            MCP_CORE_FIFOS MCP_CALL_TMPDIR";
+        /// Claude Code exports this name, in milliseconds.
+        pub const OLD_TIMEOUT: &str = "MCP_TOOL_TIMEOUT";
+
+        pub const ENDS_IN_CR: &str = "ends in a carriage return; save its file with LF line ends, not CRLF";
 
         pub struct Settings {
             /// These two are None while they have their default names.
@@ -3430,13 +3891,16 @@ mod catalog {
             pub max_output: Option<usize>,
             pub max_parallel: usize,
             pub logs_tool_stderr: bool,
+            pub has_loose_arguments: bool,
             pub errors: Vec<String>,
         }
 
         impl Settings {
             pub fn read(variables: &Record) -> Settings {
                 let path = |name: &str, default: &str| variables.path(name).filter(|path| path.as_os_str() != default);
-                let mut reader = Reader { variables, errors: Vec::new() };
+                let with_cr = NAMES.split(' ').filter(|name| variables.bytes(name).ends_with(b"\r"));
+                let errors = with_cr.map(|name| format!("{name} {ENDS_IN_CR}")).collect();
+                let mut reader = Reader { variables, errors };
                 Settings {
                     tools_file: path("MCP_TOOLS_LIST_FILE", "tools.json"),
                     config_file: path("MCP_CONFIG_FILE", "config.json"),
@@ -3446,13 +3910,32 @@ mod catalog {
                         .filter_map(|name| path(name, "/dev/null"))
                         .collect(),
                     logs_to_stderr: variables.text("MCP_LOG_STDERR") == "1",
-                    timeout: reader.parse("MCP_TOOL_TIMEOUT", seconds),
+                    timeout: reader.parse("MCP_CALL_TIMEOUT", seconds),
                     max_output: reader.parse("MCP_MAX_OUTPUT_BYTES", |text| count(text, usize::MAX)),
                     max_parallel: reader.parse("MCP_MAX_PARALLEL", |text| count(text, MAX_PARALLEL)).unwrap_or(1),
                     logs_tool_stderr: reader.parse("MCP_TOOL_STDERR", is_log).unwrap_or(false),
+                    has_loose_arguments: reader.parse("MCP_LOOSE_ARGUMENTS", is_one).unwrap_or(false),
                     errors: reader.errors,
                 }
             }
+        }
+
+        pub fn check_old_timeout(variables: &DeclaredVariables) -> Option<String> {
+            let is_ours = variables.get(OLD_TIMEOUT).is_some_and(|old| !old.is_exported());
+            is_ours.then(|| format!("{OLD_TIMEOUT} is not a setting; rename it to MCP_CALL_TIMEOUT"))
+        }
+
+        /// Each variable that was probably meant as a setting, with that.
+        pub fn near_misses(variables: &Record) -> impl Iterator<Item = String> {
+            let is_other = |name: &str| NAMES.split(' ').chain([OLD_TIMEOUT, "MCP_TIMEOUT"]).any(|known| known == name);
+            variables.names().filter(move |name| !is_other(name)).filter_map(|name| {
+                let lacks_a_word = |known: &&str| {
+                    let (words, known): (Vec<_>, Vec<_>) = (name.split('_').collect(), known.split('_').collect());
+                    words.len() > 2 && words.len() + 1 == known.len() && words.iter().all(|word| known.contains(word))
+                };
+                let meant = text::nearest(&name, NAMES.split(' ')).or_else(|| NAMES.split(' ').find(lacks_a_word))?;
+                Some(format!("{name} is not a setting; write {meant}"))
+            })
         }
 
         struct Reader<'a> {
@@ -3487,14 +3970,289 @@ mod catalog {
                 .then_some(text == "log")
                 .ok_or_else(|| format!("must be merge or log, not '{text}'"))
         }
+
+        fn is_one(text: &str) -> Result<bool, String> {
+            matches!(text, "0" | "1").then_some(text == "1").ok_or_else(|| format!("must be 0 or 1, not '{text}'"))
+        }
+    }
+
+    mod shape {
+        //! What the protocol demands of an entry, a config and a result, as strictly as any official client does.
+
+        use crate::util::{json, text};
+        use Shape::{Any, Base64, Choice, Flag, Fraction, List, Map, Object, Plain, Text, Time, Whole};
+        use serde_json::Value;
+
+        pub enum Shape {
+            Any,
+            /// Any JSON with no null and no fraction in it, as 2026-07-28 wants in capabilities.
+            Plain,
+            Text,
+            Flag,
+            Whole,
+            Fraction,
+            Base64,
+            Time,
+            Choice(&'static [&'static str]),
+            List(&'static Shape),
+            /// An object whose members are all alike.
+            Map(&'static Shape),
+            /// The members that it must have, and those that it may. Others are allowed.
+            Object(&'static [Member], &'static [Member]),
+        }
+
+        type Member = (&'static str, Shape);
+
+        const ANY_OBJECT: Shape = Map(&Any);
+        const ICONS: Shape = List(&Object(
+            &[("src", Text)],
+            &[("mimeType", Text), ("sizes", List(&Text)), ("theme", Choice(&["light", "dark"]))],
+        ));
+
+        /// As an `inputSchema` must be, and before 2026-07-28 an `outputSchema` too.
+        pub const OBJECT_SCHEMA: Shape = Object(
+            &[("type", Choice(&["object"]))],
+            &[("$schema", Text), ("properties", Map(&ANY_OBJECT)), ("required", List(&Text))],
+        );
+
+        const HINTS: &[Member] = &[
+            ("title", Text),
+            ("readOnlyHint", Flag),
+            ("destructiveHint", Flag),
+            ("idempotentHint", Flag),
+            ("openWorldHint", Flag),
+        ];
+
+        pub const TOOL: Shape = Object(
+            &[("name", Text), ("inputSchema", OBJECT_SCHEMA)],
+            &[
+                ("title", Text),
+                ("description", Text),
+                ("outputSchema", Any),
+                ("annotations", Object(&[], HINTS)),
+                ("icons", ICONS),
+                ("execution", Object(&[], &[("taskSupport", Choice(&["forbidden", "optional", "required"]))])),
+                ("_meta", Object(&[], &[("mcpserver/timeout", Any), ("mcpserver/maxOutputBytes", Any)])),
+            ],
+        );
+
+        const LISTED: Shape = Object(&[], &[("listChanged", Flag)]);
+
+        pub const CONFIG: Shape = Object(
+            &[],
+            &[
+                ("protocolVersion", Any),
+                ("instructions", Text),
+                (
+                    "serverInfo",
+                    Object(
+                        &[("name", Text), ("version", Text)],
+                        &[("title", Text), ("description", Text), ("websiteUrl", Text), ("icons", ICONS)],
+                    ),
+                ),
+                (
+                    "capabilities",
+                    Object(
+                        &[],
+                        &[
+                            ("tools", LISTED),
+                            ("prompts", LISTED),
+                            ("resources", Object(&[], &[("listChanged", Flag), ("subscribe", Flag)])),
+                            ("logging", Map(&Plain)),
+                            ("completions", Map(&Plain)),
+                            ("tasks", ANY_OBJECT),
+                            ("experimental", Map(&Map(&Plain))),
+                            ("extensions", Map(&Map(&Plain))),
+                        ],
+                    ),
+                ),
+            ],
+        );
+
+        const RESULT: Shape = Object(&[("content", List(&BLOCK))], &[("isError", Flag), ("_meta", ANY_OBJECT)]);
+        const BLOCK: Shape = Object(
+            &[("type", Choice(&["text", "image", "audio", "resource", "resource_link"]))],
+            &[
+                (
+                    "annotations",
+                    Object(
+                        &[],
+                        &[
+                            ("audience", List(&Choice(&["user", "assistant"]))),
+                            ("priority", Fraction),
+                            ("lastModified", Time),
+                        ],
+                    ),
+                ),
+                ("_meta", ANY_OBJECT),
+            ],
+        );
+        const TEXT_BLOCK: Shape = Object(&[("text", Text)], &[]);
+        const MEDIA_BLOCK: Shape = Object(&[("data", Base64), ("mimeType", Text)], &[]);
+        const LINK_BLOCK: Shape = Object(
+            &[("uri", Text), ("name", Text)],
+            &[("title", Text), ("description", Text), ("mimeType", Text), ("size", Whole), ("icons", ICONS)],
+        );
+        const OF_RESOURCE: &[Member] = &[("mimeType", Text), ("_meta", ANY_OBJECT)];
+        const TEXT_RESOURCE_BLOCK: Shape =
+            Object(&[("resource", Object(&[("uri", Text), ("text", Text)], OF_RESOURCE))], &[]);
+        const BLOB_RESOURCE_BLOCK: Shape =
+            Object(&[("resource", Object(&[("uri", Text), ("blob", Base64)], OF_RESOURCE))], &[]);
+
+        /// What other tool formats call our keys.
+        const SYNONYMS: [(&str, &str); 2] =
+            [("inputSchema", "parameters params arguments args schema input"), ("serverInfo", "server info")];
+
+        /// The first thing that a client would refuse in a tool's result.
+        pub fn result_defect(result: &Value) -> Option<String> {
+            let block_defect = |(index, block): (usize, &Value)| {
+                let shape = match block["type"].as_str()? {
+                    "text" => &TEXT_BLOCK,
+                    "resource_link" => &LINK_BLOCK,
+                    "resource" if block["resource"].get("blob").is_some() => &BLOB_RESOURCE_BLOCK,
+                    "resource" => &TEXT_RESOURCE_BLOCK,
+                    _ => &MEDIA_BLOCK,
+                };
+                shape.defect(block).map(|defect| format!("content[{index}]{defect}"))
+            };
+            RESULT
+                .describe_defect(result)
+                .or_else(|| json::as_list(&result["content"]).iter().enumerate().find_map(block_defect))
+        }
+
+        impl Shape {
+            /// The first thing that does not fit, such as `icons[0] must be an object`.
+            pub fn describe_defect(&self, value: &Value) -> Option<String> {
+                let defect = self.defect(value)?;
+                Some(defect.strip_prefix('.').map_or_else(|| format!("it{defect}"), Into::into))
+            }
+
+            /// Takes out each optional member that does not fit. Returns what was wrong with them.
+            pub fn prune(&self, value: &mut Value, path: &str) -> Vec<String> {
+                let (Object(_, optional), Value::Object(members)) = (self, value) else { return Vec::new() };
+                let mut defects = Vec::new();
+                for (name, shape) in *optional {
+                    let Some(member) = members.get_mut(*name) else { continue };
+                    defects.extend(shape.prune(member, &format!("{path}{name}.")));
+                    if let Some(defect) = shape.defect(member) {
+                        defects.push(format!("{path}{name}{defect}"));
+                        members.shift_remove(*name);
+                    }
+                }
+                defects
+            }
+
+            /// Each unknown key that was probably meant as a known one, with that.
+            pub fn near_misses(&self, value: &Value, path: &str) -> Vec<String> {
+                match (self, value) {
+                    (List(item), Value::Array(items)) => {
+                        items.iter().flat_map(|value| item.near_misses(value, path)).collect()
+                    }
+                    (Object(..), Value::Object(members)) => {
+                        let of_member =
+                            |(key, member): (&String, &Value)| match self.members().find(|(name, _)| name == key) {
+                                // The schema's compiler knows all of its keywords.
+                                Some(("inputSchema", _)) => Vec::new(),
+                                Some((_, shape)) => shape.near_misses(member, &format!("{path}{key}.")),
+                                None => Vec::from_iter(
+                                    self.meant_by(key)
+                                        .map(|meant| format!("{path}{key} is not a key; write {path}{meant}")),
+                                ),
+                            };
+                        members.iter().flat_map(of_member).collect()
+                    }
+                    _ => Vec::new(),
+                }
+            }
+
+            /// The member, or the member of a member, that `key` is most likely a slip for.
+            pub fn meant_by(&self, key: &str) -> Option<String> {
+                let plain =
+                    |name: &str| name.replace(['_', '-'], "").to_lowercase().trim_end_matches("hint").to_owned();
+                let is_meant = |name: &&str| {
+                    let is_synonym =
+                        |(meant, others): &(&str, &str)| meant == name && others.split(' ').any(|other| other == key);
+                    plain(name) == plain(key) || name.rsplit('/').next() == Some(key) || SYNONYMS.iter().any(is_synonym)
+                };
+                let among = |shape: &Shape| {
+                    let names = || shape.members().map(|(name, _)| *name);
+                    names().find(is_meant).or_else(|| text::nearest(key, names()))
+                };
+                let mut inner = self.members().filter_map(|(name, shape)| Some(format!("{name}.{}", among(shape)?)));
+                among(self).map(Into::into).or_else(|| inner.next())
+            }
+
+            fn members(&self) -> impl Iterator<Item = &'static Member> + use<> {
+                let (required, optional): (&[_], &[_]) =
+                    if let Object(required, optional) = self { (required, optional) } else { (&[], &[]) };
+                required.iter().chain(optional)
+            }
+
+            /// The rest of a sentence that begins with the value's path.
+            fn defect(&self, value: &Value) -> Option<String> {
+                let within = |name: &str, shape: &Shape, member| Some(format!(".{name}{}", shape.defect(member)?));
+                let wanted = match (self, value) {
+                    (Plain, Value::Array(_)) => return List(&Plain).defect(value),
+                    (Plain, Value::Object(_)) => return Map(&Plain).defect(value),
+                    (Plain, _) if value.is_string() || value.is_boolean() || value.is_i64() => return None,
+                    (Any, _) | (Text, Value::String(_)) | (Flag, Value::Bool(_)) => return None,
+                    (Whole, _) if value.is_u64() => return None,
+                    (Fraction, _) if value.as_f64().is_some_and(|number| (0.0..=1.0).contains(&number)) => return None,
+                    (Base64, Value::String(text)) if is_base64(text) => return None,
+                    (Time, Value::String(text)) if is_time(text) => return None,
+                    (Choice(names), Value::String(text)) if names.contains(&text.as_str()) => return None,
+                    (List(item), Value::Array(items)) => {
+                        return items
+                            .iter()
+                            .enumerate()
+                            .find_map(|(at, value)| Some(format!("[{at}]{}", item.defect(value)?)));
+                    }
+                    (Map(shape), Value::Object(members)) => {
+                        return members.iter().find_map(|(name, member)| within(name, shape, member));
+                    }
+                    (Object(required, _), Value::Object(members)) => {
+                        let missing = required.iter().find(|(name, _)| !members.contains_key(*name));
+                        let missing = missing.map(|(name, _)| format!(".{name} is missing"));
+                        return missing.or_else(|| {
+                            self.members().find_map(|(name, shape)| within(name, shape, members.get(*name)?))
+                        });
+                    }
+                    (Plain, _) => "neither null nor a fraction".into(),
+                    (Text, _) => "a string".into(),
+                    (Flag, _) => "true or false".into(),
+                    (Whole, _) => "a whole number".into(),
+                    (Fraction, _) => "a number from 0 to 1".into(),
+                    (Base64, _) => "base64".into(),
+                    (Time, _) => "a time such as 2026-01-31T12:00:00Z".into(),
+                    (Choice(names), _) => format!("\"{}\"", names.join("\" or \"")),
+                    (List(_), _) => "an array".into(),
+                    (Map(_) | Object(..), _) => "an object".into(),
+                };
+                Some(format!(" must be {wanted}"))
+            }
+        }
+
+        /// With line breaks or without, since `base64` wraps its lines.
+        fn is_base64(text: &str) -> bool {
+            let digits = text.trim_end().trim_end_matches('=').bytes().filter(|byte| !byte.is_ascii_whitespace());
+            digits.clone().count() % 4 != 1
+                && digits.into_iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(&byte))
+        }
+
+        fn is_time(text: &str) -> bool {
+            let form: String = text.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
+            let zone = form.strip_prefix("0000-00-00T00:00:00").map(|rest| rest.trim_start_matches(['.', '0']));
+            matches!(zone, Some("Z" | "+00:00" | "-00:00"))
+        }
     }
 
     mod tool {
         //! One tool: its entry as clients see it, its compiled schemas, and what runs it.
 
+        use super::parameter::Parameter;
         use super::settings::{self, Settings};
+        use super::shape::{OBJECT_SCHEMA, TOOL};
         use crate::schema::{self, Schema};
-        use crate::shell::variables::Kind;
         use crate::shell::{self, Command, ROUTER, Script};
         use crate::util::json;
         use serde_json::Value;
@@ -3518,16 +4276,13 @@ mod catalog {
             pub is_inline: bool,
             /// What `mcp_tool` turns into shell variables.
             pub parameters: Vec<Parameter>,
+            pub errexit: bool,
+            /// What its `path` parameters must stay inside, if not the default.
+            pub root: Option<PathBuf>,
+            /// What its declaration probably does not mean.
+            pub warnings: Vec<String>,
             input: OnceCell<Schema>,
             output: OnceCell<Schema>,
-        }
-
-        pub struct Parameter {
-            pub name: String,
-            pub variable: String,
-            pub kind: Kind,
-            pub is_list: bool,
-            pub default: Option<Value>,
         }
 
         #[derive(Default)]
@@ -3559,6 +4314,42 @@ mod catalog {
             pub fn output(&self) -> Option<&Schema> {
                 let schema = self.entry.get("outputSchema").filter(|schema| !schema.is_null())?;
                 Some(self.output.get_or_init(|| schema::compile(schema)))
+            }
+
+            /// Why a client would refuse its entry, and with it the whole list.
+            pub fn defect(&self) -> Option<String> {
+                TOOL.describe_defect(&self.entry)
+            }
+
+            /// The same, for its `outputSchema`.
+            pub fn output_defect(&self) -> Option<String> {
+                let schema = self.entry.get("outputSchema")?;
+                let shape = if schema["type"] == "object" { OBJECT_SCHEMA.describe_defect(schema) } else { None };
+                let not_object = (!schema.is_object()).then(|| "it must be an object".to_owned());
+                not_object
+                    .or(shape)
+                    .or_else(|| self.output()?.errors.first().cloned())
+                    .or_else(|| schema::unportable(schema))
+            }
+
+            /// As much of its entry as a client of that era can read. None if that is nothing.
+            pub fn listed(&self, is_modern: bool) -> Option<String> {
+                let Some(schema) = self.entry.get("outputSchema") else {
+                    return self.defect().is_none().then(|| json::text(&self.entry));
+                };
+                let mut entry = self.entry.clone();
+                if self.output_defect().is_some() || !is_modern && schema["type"] != "object" {
+                    entry.as_object_mut()?.shift_remove("outputSchema");
+                }
+                self.defect().is_none().then(|| json::text(&entry))
+            }
+
+            /// The key that holds its schema in place of `inputSchema`.
+            pub fn misnamed_schema(&self) -> Option<&str> {
+                let keys = self.entry.as_object().filter(|_| self.entry["inputSchema"].is_null())?.keys();
+                keys.map(String::as_str).find(|key| {
+                    *key != "inputSchema" && TOOL.meant_by(key).is_some_and(|meant| meant.starts_with("inputSchema"))
+                })
             }
 
             pub fn description(&self) -> &str {
@@ -3598,6 +4389,7 @@ mod catalog {
         }
     }
 
+    pub use config::REVISIONS;
     pub use providers::Listing;
     pub use tool::Tool;
 
@@ -3605,6 +4397,7 @@ mod catalog {
     use crate::shell::{DeclaredVariables, Script};
     use crate::util::json;
     use crate::util::json_file::JsonFile;
+    use config::Config;
     use providers::Providers;
     use serde_json::{Value, json};
     use settings::Settings;
@@ -3635,13 +4428,14 @@ mod catalog {
         /// Those that share a name with a parameter.
         variables: DeclaredVariables,
         config_file: Option<JsonFile>,
-        inline_config: Value,
+        config: Config,
         tools_file: Option<JsonFile>,
         /// The tools that functions run: from the file, or declared inline.
         own: Vec<Rc<Tool>>,
         providers: Option<Providers>,
         by_name: HashMap<String, Vec<Rc<Tool>>>,
-        listing: String,
+        /// For the revisions that open with `initialize`, and for the stateless one.
+        listings: [String; 2],
         fingerprint: u64,
         is_usable: bool,
     }
@@ -3651,8 +4445,12 @@ mod catalog {
         pub fn new(script: Rc<Script>, inspect: impl FnOnce(&[&str]) -> DeclaredVariables) -> Self {
             let settings = Settings::read(&script.settings);
             let mut declared = declare::read(&script);
-            let variables = declared.check_variables(inspect);
+            let mut names = declared.variable_names();
+            names.extend(script.settings.path(settings::OLD_TIMEOUT).map(|_| settings::OLD_TIMEOUT));
+            let variables = inspect(&names);
+            declared.check_variables(&variables, &script);
             let mut startup_errors = [&settings.errors[..], &declared.errors].concat();
+            startup_errors.extend(settings::check_old_timeout(&variables));
             if declared.has_tools && settings.tools_file.is_some() {
                 startup_errors.push(
                     "MCP_TOOLS_LIST_FILE is set, but the script declares its tools inline, which that \
@@ -3675,12 +4473,12 @@ mod catalog {
                 generation: 0,
                 variables,
                 config_file: file(&settings.config_file, "config.json").filter(|_| declared.server.is_none()),
-                inline_config: declared.server.unwrap_or(named),
+                config: Config::read(&declared.server.unwrap_or(named), settings.tools_dir.is_some()),
                 tools_file: file(&settings.tools_file, "tools.json").filter(|_| !declared.has_tools),
                 own: declared.tools.into_iter().map(Rc::new).collect(),
                 providers: settings.tools_dir.as_deref().map(Providers::new),
                 by_name: HashMap::new(),
-                listing: String::new(),
+                listings: Default::default(),
                 fingerprint: 0,
                 is_usable: true,
                 settings,
@@ -3711,7 +4509,12 @@ mod catalog {
         }
 
         pub fn refresh_config(&mut self) {
-            self.generation += u64::from(self.config_file.as_mut().is_some_and(JsonFile::refresh));
+            if let Some(file) = &mut self.config_file
+                && file.refresh()
+            {
+                self.config = Config::read(file.content().unwrap_or(&Value::Null), self.providers.is_some());
+                self.generation += 1;
+            }
         }
 
         /// Has the providers that failed to list their tools try once more.
@@ -3760,11 +4563,12 @@ mod catalog {
         }
 
         /// The value of `tools` in a list result.
-        pub fn listing(&self) -> Result<&str, Refusal> {
+        pub fn listing(&self, is_modern: bool) -> Result<&str, Refusal> {
+            let listing = &self.listings[usize::from(is_modern)];
             if let Some(file) = self.tools_file.as_ref().filter(|file| file.use_content().is_none()) {
                 return Err(Refusal::Internal(format!("Cannot read tools list: {}", file.name())));
             }
-            let Some(providers) = &self.providers else { return Ok(&self.listing) };
+            let Some(providers) = &self.providers else { return Ok(listing) };
             let failures: Vec<_> = providers.failures().map(|(file, reason)| format!("{file}: {reason}")).collect();
             if !failures.is_empty() {
                 return Err(Refusal::Internal(format!("Tool listing failed: {}", failures.join(" "))));
@@ -3774,7 +4578,7 @@ mod catalog {
             let mut clashes: Vec<_> = clashing.map(|(name, _)| self.clashes(name)).collect();
             clashes.sort();
             match clashes.is_empty() {
-                true => Ok(&self.listing),
+                true => Ok(listing),
                 false => Err(Refusal::Internal(format!("Duplicate tool names: {}", clashes.join(" ")))),
             }
         }
@@ -3828,39 +4632,30 @@ mod catalog {
             if let Some(file) = self.config_file.as_ref().filter(|file| file.use_content().is_none()) {
                 return Err(Refusal::Internal(format!("Cannot read server configuration: {}", file.name())));
             }
-            let mut capabilities = json::given(&self.config()["capabilities"]).cloned().unwrap_or(json!({"tools": {}}));
-            if self.providers.is_some() && capabilities.is_object() {
-                if !capabilities["tools"].is_object() {
-                    capabilities["tools"] = json!({});
-                }
-                capabilities["tools"]["listChanged"] = true.into();
-            }
             let theirs = self.providers.iter().flat_map(Providers::instructions);
-            let texts: Vec<_> = self.config()["instructions"].as_str().into_iter().chain(theirs).collect();
+            let texts: Vec<_> = self.config.instructions.as_deref().into_iter().chain(theirs).collect();
             let instructions = (!texts.is_empty()).then(|| texts.join("\n\n"));
-            Ok(Profile { server_info: self.server_info(), capabilities, instructions })
+            Ok(Profile {
+                server_info: self.server_info(),
+                capabilities: self.config.capabilities.clone(),
+                instructions,
+            })
         }
 
         pub fn server_info(&self) -> Value {
-            json::given(&self.config()["serverInfo"])
-                .cloned()
-                .unwrap_or_else(|| json!({"name": "mcp-server", "version": "1.0.0"}))
+            self.config.server_info.clone()
         }
 
-        pub fn pinned_version(&self) -> &Value {
-            &self.config()["protocolVersion"]
+        pub fn pinned_version(&self) -> Option<&'static str> {
+            self.config.pinned_version
         }
 
         pub fn offers(&self, capability: &str) -> bool {
-            self.providers.is_some() || json::given(&self.config()["capabilities"][capability]).is_some()
+            self.providers.is_some() || self.config.capabilities.get(capability).is_some()
         }
 
         pub fn announces_changes(&self) -> bool {
-            self.providers.is_some() || self.config()["capabilities"]["tools"]["listChanged"] == true
-        }
-
-        fn config(&self) -> &Value {
-            self.config_file.as_ref().map_or(&self.inline_config, |file| file.content().unwrap_or(&Value::Null))
+            self.config.capabilities["tools"]["listChanged"] == true
         }
 
         fn list_errors(&self) -> impl Iterator<Item = String> {
@@ -3874,13 +4669,11 @@ mod catalog {
             for tool in self.tools().filter(|tool| !tool.name.is_empty()) {
                 by_name.entry(tool.name.clone()).or_default().push(tool.clone());
             }
-            let in_file = self.tools_file.as_ref().and_then(|file| json::given(&file.content()?["tools"]));
-            self.listing = match in_file.filter(|_| self.providers.is_none()) {
-                Some(tools) => json::text(tools),
-                None => format!("[{}]", self.tools().map(|tool| json::text(&tool.entry)).collect::<Vec<_>>().join(",")),
-            };
+            self.listings = [false, true].map(|is_modern| {
+                format!("[{}]", self.tools().filter_map(|tool| tool.listed(is_modern)).collect::<Vec<_>>().join(","))
+            });
             self.is_usable = self.own.iter().all(|tool| tool.entry.is_object() || tool.entry.is_null());
-            self.fingerprint = json::hash(&self.listing);
+            self.fingerprint = json::hash(&self.listings);
             self.by_name = by_name;
             self.generation += 1;
         }
@@ -3961,18 +4754,37 @@ mod exec {
                 .split(' ')
                 .filter_map(|pair| pair.split_once('='))
                 .find(|(key, _)| Some(*key) == extension.as_deref());
-            let mime = mime.or(known.map(|(_, mime)| mime)).unwrap_or("application/octet-stream");
-            if let Some(kind @ ("image" | "audio")) = mime.split('/').next() {
-                return json!({"type": kind, "data": base64(&bytes), "mimeType": mime});
+            let named = mime.or(known.map(|(_, mime)| mime));
+            // A host passes an image on to its model, which refuses the whole conversation if the type is wrong.
+            let image = image_type(&bytes).filter(|_| mime.is_none_or(|mime| mime.starts_with("image/")));
+            match (image, named) {
+                (Some(mime), _) => return json!({"type": "image", "data": base64(&bytes), "mimeType": mime}),
+                (_, Some(mime)) if mime.starts_with("audio/") => {
+                    return json!({"type": "audio", "data": base64(&bytes), "mimeType": mime});
+                }
+                _ => {}
             }
-            let address = uri::encode(std::path::absolute(path).unwrap_or(path.into()).as_os_str().as_bytes());
-            let is_text =
-                mime.starts_with("text/") || ["json", "xml", "yaml"].iter().any(|format| mime.ends_with(format));
-            let (member, content) = match str::from_utf8(&bytes) {
-                Ok(text) if is_text => ("text", text.to_owned()),
-                _ => ("blob", base64(&bytes)),
+            let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
+            let is_false = |mime: &&str| {
+                ["png", "jpeg", "jpg", "gif", "webp"].iter().any(|kind| mime.strip_prefix("image/") == Some(kind))
             };
+            let plain = if text.is_some() { "text/plain" } else { "application/octet-stream" };
+            let mime = named.filter(|mime| !is_false(mime)).unwrap_or(plain);
+            let address = uri::encode(std::path::absolute(path).unwrap_or(path.into()).as_os_str().as_bytes());
+            let (member, content) = text.map_or_else(|| ("blob", base64(&bytes)), |text| ("text", text.to_owned()));
             json!({"type": "resource", "resource": {"uri": format!("file://{address}"), "mimeType": mime, member: content}})
+        }
+
+        /// The four types that every model takes, by their first bytes.
+        fn image_type(bytes: &[u8]) -> Option<&'static str> {
+            match bytes {
+                [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
+                [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+                // A GIF's signature is plain text, but no GIF is free of NULs.
+                [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', rest @ ..] if rest.contains(&0) => Some("image/gif"),
+                [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+                _ => None,
+            }
         }
 
         fn base64(bytes: &[u8]) -> String {
@@ -4285,7 +5097,7 @@ mod exec {
 
         use super::pipe::Pipe;
         use super::requests;
-        use crate::shell::{Direction, Notice, Records, Request, Ticket};
+        use crate::shell::{Answer, Direction, Notice, Records, Request, Ticket};
         use crate::sys::Poll;
         use std::io::{self, Write};
         use std::path::Path;
@@ -4296,6 +5108,7 @@ mod exec {
             pub answers: Pipe,
             /// The grant waits here while nobody has it, which saves its taker a round trip.
             pub tickets: Pipe,
+            lane: u64,
             notice_records: Records,
             request_records: Records,
             is_claimed: bool,
@@ -4303,12 +5116,13 @@ mod exec {
         }
 
         impl Channel {
-            pub fn open(pipe: impl Fn(Direction, &str) -> io::Result<Pipe>) -> io::Result<Channel> {
+            pub fn open(lane: u64, pipe: impl Fn(Direction, &str) -> io::Result<Pipe>) -> io::Result<Channel> {
                 let mut channel = Channel {
                     notices: pipe(Direction::FromShellWithoutSigpipe, "notices")?,
                     requests: pipe(Direction::FromShellWithoutSigpipe, "requests")?,
                     answers: pipe(Direction::ToShell, "answers")?,
                     tickets: pipe(Direction::ToShell, "tickets")?,
+                    lane,
                     notice_records: Records::default(),
                     request_records: Records::default(),
                     is_claimed: false,
@@ -4360,12 +5174,12 @@ mod exec {
                     let answer = match Request::decode(record) {
                         Ok(Request::Notice { record, .. }) => {
                             notices.extend(Notice::decode(record, None));
-                            crate::shell::Answer::success()
+                            Answer::success()
                         }
                         request => requests::answer(request),
                     };
                     // Failure means that the asker is gone.
-                    let _ = self.answers.ours.write_all(answer.encode(call_dir).as_bytes());
+                    let _ = self.answers.ours.write_all(answer.encode(call_dir, self.lane).as_bytes());
                 }
                 notices
             }
@@ -4556,6 +5370,11 @@ mod exec {
                 sys::processes(self.session.id).iter().any(|process| process.is_runnable && self.holds(process.group))
             }
 
+            /// Whether a member may hold output that it has yet to pass on. A background job reads /dev/null.
+            pub fn have_filter(&self) -> bool {
+                self.members(&sys::processes(self.session.id)).into_iter().any(sys::reads_pipe)
+            }
+
             /// `timeout` and `set -m` put a tool's children in groups of their own. Returns what it saw.
             pub fn add_descendants(&mut self) -> Vec<Process> {
                 self.follows_descendants = true;
@@ -4679,7 +5498,7 @@ mod exec {
         use super::lane::{Lane, News};
         use super::pipe::Pipe;
         use super::{Capture, Ending, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
-        use crate::shell::{self, Command, Direction, Inputs, Script};
+        use crate::shell::{self, Command, Direction, ErrorSite, Inputs, Script};
         use crate::sys::{Poll, clock};
         use crate::util::{log, text};
         use std::fs::{self, File};
@@ -4705,7 +5524,7 @@ mod exec {
             /// The worker exited at this time, but its group is not empty.
             Settling {
                 since: Instant,
-                has_printed: bool,
+                is_printing: bool,
             },
             AwaitingCancelHook,
             Terminating,
@@ -4728,6 +5547,7 @@ mod exec {
             ending: Option<Ending>,
             hook_status: Option<i32>,
             leftovers: Leftovers,
+            error_site: Option<ErrorSite>,
             has_given_outcome: bool,
             /// Due to be started for this job.
             cancel_hook: Option<CancelHook>,
@@ -4770,6 +5590,7 @@ mod exec {
                     ending: None,
                     hook_status: None,
                     leftovers: Leftovers::None,
+                    error_site: None,
                     has_given_outcome: false,
                     cancel_hook: None,
                     cancelled: None,
@@ -4861,6 +5682,7 @@ mod exec {
                     stderr: endpoint(1),
                     before_hook: endpoint(2).map(|output| (spec.name.as_str(), output)),
                     wants_progress: spec.wants_progress,
+                    errexit: spec.errexit,
                 };
                 Ok((job.encode(script)?, call_dir))
             }
@@ -4885,7 +5707,7 @@ mod exec {
             pub fn collect(&mut self, poll: &Poll) {
                 let has_printed = self.read_streams(|pipe| poll.can_read(pipe));
                 if let (Phase::Settling { since, .. }, true) = (self.phase, has_printed) {
-                    self.phase = Phase::Settling { since, has_printed };
+                    self.phase = Phase::Settling { since, is_printing: true };
                     self.deadline = Some((since + MAX_SETTLE).min(clock::now() + SETTLE_WHILE_ACTIVE));
                 }
             }
@@ -4893,6 +5715,7 @@ mod exec {
             pub fn hear(&mut self, news: News) {
                 match (news, self.phase) {
                     (News::BeforeHookReturned(status), _) => self.hook_status = Some(status),
+                    (News::Errexit(site), _) => _ = self.error_site.get_or_insert(site),
                     (News::ReturnedAlone(status), Phase::Running) => {
                         self.ending = Some(Ending::Exited(status));
                         self.enter(Phase::Exiting, None);
@@ -4904,7 +5727,7 @@ mod exec {
                         }
                         // What comes from now on is not the command's own.
                         self.read_streams(|_| true);
-                        self.enter(Phase::Settling { since: clock::now(), has_printed: false }, Some(SETTLE));
+                        self.enter(Phase::Settling { since: clock::now(), is_printing: false }, Some(SETTLE));
                     }
                     (News::Exited(_), _) => self.backoff = Backoff::new(),
                     // Nobody is left to report its status.
@@ -4941,14 +5764,18 @@ mod exec {
                     Phase::Waiting | Phase::Running => {
                         self.stop(Ending::TimedOut(self.spec.timeout.unwrap_or_default()))
                     }
-                    // On a loaded machine, a filter may not yet have had its turn.
+                    Phase::Settling { since, is_printing: false } if self.groups.have_filter() => {
+                        self.phase = Phase::Settling { since, is_printing: true };
+                        self.deadline = Some(since + SETTLE_WHILE_ACTIVE);
+                    }
+                    // On a loaded machine, it may not yet have had its turn.
                     Phase::Settling { since, .. }
                         if clock::now() < since + SETTLE_WHILE_ACTIVE && self.groups.are_busy() =>
                     {
                         self.deadline = Some(clock::now() + SETTLE);
                     }
-                    Phase::Settling { has_printed, .. } => {
-                        self.leftovers = if has_printed { Leftovers::Printing } else { Leftovers::Silent };
+                    Phase::Settling { is_printing, .. } => {
+                        self.leftovers = if is_printing { Leftovers::Printing } else { Leftovers::Silent };
                         log::tell(&format!(
                             "{} left processes running, which were stopped; wait for them, or start them with setsid",
                             self.spec.name
@@ -4983,6 +5810,7 @@ mod exec {
                     hook_status: self.hook_status,
                     attachments: self.call_dir.take().map(|call_dir| attach::read(&call_dir.path)).unwrap_or_default(),
                     leftovers: self.leftovers,
+                    error_site: self.error_site.take(),
                     stdout,
                     stderr,
                     hook_output,
@@ -5053,7 +5881,7 @@ mod exec {
         use super::group::{GRACE, Group, Groups, PidMark, Session};
         use super::pipe::Pipe;
         use super::server_shell::ServerShell;
-        use crate::shell::{Direction, LanePipes, Notice, Order, ProgressReport, Records, Report, Script};
+        use crate::shell::{Direction, ErrorSite, LanePipes, Notice, Order, ProgressReport, Records, Report, Script};
         use crate::sys::{Pid, Poll};
         use crate::util::log;
         use std::fs::File;
@@ -5073,6 +5901,7 @@ mod exec {
             ReturnedAlone(i32),
             BeforeHookReturned(i32),
             Progress(ProgressReport),
+            Errexit(ErrorSite),
             LaneLost,
         }
 
@@ -5120,7 +5949,7 @@ mod exec {
                 let pipe =
                     |direction, name: &str| Pipe::new(direction, fifos.as_ref().map(|folder| folder.path.join(name)));
                 let (reports, jobs) = (pipe(Direction::FromShell, "reports")?, pipe(Direction::ToShell, "jobs")?);
-                let channel = Channel::open(pipe)?;
+                let channel = Channel::open(number, pipe)?;
                 let pipes = LanePipes {
                     jobs: &jobs.endpoint,
                     reports: &reports.endpoint,
@@ -5276,8 +6105,10 @@ mod exec {
             }
 
             fn hear_notice(&mut self, notice: Notice) -> Option<(JobId, News)> {
-                if let Notice::Stderr { line } = &notice {
-                    log::raw(format!("{line}\n"));
+                match &notice {
+                    Notice::Stderr { line } => log::raw(format!("{line}\n")),
+                    Notice::Unwritable { path } => log::report_unwritable(path),
+                    _ => {}
                 }
                 let job = self.job.as_mut()?;
                 let news = match notice {
@@ -5289,6 +6120,7 @@ mod exec {
                     }
                     Notice::BeforeHookReturned { status } => News::BeforeHookReturned(status),
                     Notice::Progress { job: id, report } if id == job.id => News::Progress(report),
+                    Notice::Errexit { job: id, site } if id == job.id => News::Errexit(site),
                     Notice::Stray => {
                         job.mark = None;
                         return None;
@@ -5322,7 +6154,7 @@ mod exec {
             pub script: Rc<Script>,
             pub session: Session,
             /// The most that may be open.
-            pub capacity: usize,
+            capacity: usize,
             /// Lanes that have died unused since the last job came.
             pub failures: usize,
             /// How many are kept once they are idle.
@@ -5361,12 +6193,12 @@ mod exec {
             }
 
             /// Starts or ends lanes to suit the jobs that wait. Fails if they wait in vain.
-            pub fn provide(&mut self, waiting: usize, wants_spare: bool) -> Result<(), String> {
+            pub fn provide(&mut self, waiting: usize, spares: usize) -> Result<(), String> {
                 let count = |wanted: fn(&Lane) -> bool| self.lanes.iter().filter(|lane| wanted(lane)).count();
                 let (open, busy) = (count(Lane::is_open), count(Lane::is_busy));
                 let is_warm = self.script.mode == Mode::Serve && self.closed_at.is_none();
                 let warm = if is_warm { 1 + usize::from(self.was_slow && waiting > 0) } else { 0 };
-                let wanted = warm.max(busy + waiting + usize::from(wants_spare)).min(self.capacity);
+                let wanted = warm.max(busy + waiting + spares).min(self.capacity);
                 let mut failure = None;
                 for _ in open..wanted {
                     if self.failures < MAX_FAILURES
@@ -5632,7 +6464,7 @@ mod exec {
         use super::lane::News;
         use super::lanes::Lanes;
         use super::{JobId, JobSpec, Outcome, ServerShell, call_dir};
-        use crate::shell::{Order, ProgressReport, Script};
+        use crate::shell::{ProgressReport, Script};
         use crate::sys::{self, Poll};
         use std::collections::VecDeque;
         use std::fs::File;
@@ -5640,6 +6472,8 @@ mod exec {
 
         /// A lane's eight descriptors, and a job's: both ends of three pipes, and its directory.
         const FILES_PER_LANE: usize = 15;
+        /// A lane that only runs cancel hooks.
+        const FILES_PER_SPARE: usize = 9;
         /// Our streams, and what we inherit or open for a moment.
         const OTHER_FILES: usize = 32;
 
@@ -5651,6 +6485,7 @@ mod exec {
 
         pub struct Runner {
             lanes: Lanes,
+            capacity: usize,
             jobs: Vec<Job>,
             last_id: JobId,
             events: Vec<(JobId, Event)>,
@@ -5663,16 +6498,19 @@ mod exec {
         impl Runner {
             pub fn new(shell: ServerShell, script: Rc<Script>, session: Session, max_parallel: usize) -> Runner {
                 let (files, max_drained) = (sys::max_open_files(), sys::max_open_files() / 8);
-                let capacity =
-                    files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed()) / FILES_PER_LANE;
-                let lanes = Lanes::new(shell, script, session, max_parallel + 1, capacity.max(2));
+                let free = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed());
+                let has_cancel_hooks = script.functions().any(|name| name.ends_with("_cancel"));
+                let capacity = (free / (FILES_PER_LANE + if has_cancel_hooks { FILES_PER_SPARE } else { 0 })).max(1);
+                let lanes_per_job = 1 + usize::from(has_cancel_hooks);
+                let lanes =
+                    Lanes::new(shell, script, session, max_parallel * lanes_per_job + 1, capacity * lanes_per_job);
                 let (jobs, events, drained) = Default::default();
-                Runner { lanes, jobs, last_id: 0, events, drained, max_drained, has_work: false }
+                Runner { lanes, capacity, jobs, last_id: 0, events, drained, max_drained, has_work: false }
             }
 
-            /// How many jobs can run at once, with a lane to spare for their cancel hooks.
+            /// How many jobs can run at once, each with a lane to spare for its cancel hook.
             pub fn capacity(&self) -> usize {
-                self.lanes.capacity - 1
+                self.capacity
             }
 
             pub fn start(&mut self, spec: JobSpec) -> JobId {
@@ -5705,7 +6543,7 @@ mod exec {
 
             /// Tells the shell what to return, or which signal to die by.
             pub fn dismiss_shell(&mut self, status: u8, signal: Option<&str>) {
-                self.lanes.shell.order(Order::Dismiss { status, signal });
+                self.lanes.shell.dismiss(status, signal, &self.lanes.script);
             }
 
             pub fn watch(&self, poll: &mut Poll) {
@@ -5776,9 +6614,9 @@ mod exec {
 
             fn provide_lanes(&mut self) {
                 // A cancel hook must find a worker even if the shell is killed, and so can fork no lane.
-                let wants_spare = self.jobs.iter().any(Job::may_need_cancel_hook);
+                let spares = self.jobs.iter().filter(|job| job.may_need_cancel_hook()).count();
                 let waiting = self.jobs.iter().filter(|job| job.is_waiting()).count();
-                if let Err(cause) = self.lanes.provide(waiting, wants_spare) {
+                if let Err(cause) = self.lanes.provide(waiting, spares) {
                     self.jobs.iter_mut().filter(|job| job.is_waiting()).for_each(|job| job.refuse(cause.clone()));
                     self.has_work = true;
                 }
@@ -5788,6 +6626,78 @@ mod exec {
                 self.drained.extend(pipes);
                 self.drained.drain(..self.drained.len().saturating_sub(self.max_drained));
             }
+        }
+    }
+
+    pub mod sandbox {
+        //! `mcp_sandbox`: becomes a program that can reach only the paths that it was given.
+
+        use crate::sys::{self, SandboxPolicy};
+        use crate::util::{log, text};
+        use std::env;
+        use std::ffi::OsString;
+        use std::io::ErrorKind;
+        use std::os::unix::process::CommandExt;
+        use std::path::{Path, PathBuf};
+
+        const USAGE: &str = "usage: mcp_sandbox [--read PATH]... [--write PATH]... [--net] -- COMMAND...";
+        const CANNOT_RUN: u8 = 126;
+        const NOT_FOUND: u8 = 127;
+
+        /// Returns only if the program did not run.
+        pub fn run(words: &[OsString]) -> u8 {
+            let Err((status, cause)) = become_program(words);
+            log::raw(format!("mcp_sandbox: {cause}\n"));
+            status
+        }
+
+        fn become_program(words: &[OsString]) -> Result<std::convert::Infallible, (u8, String)> {
+            let (mut policy, program, arguments) = parse(words).map_err(|cause| (CANNOT_RUN, cause))?;
+            let has_home = env::var_os("HOME").is_some_and(|home| shows_settings(&policy, home.as_ref()));
+            let call_tmpdir = env::var_os("MCP_CALL_TMPDIR").map(PathBuf::from).filter(|path| path.is_absolute());
+            let on_path = env::var_os("PATH").unwrap_or_default();
+            let implied = sys::SYSTEM_PATHS.split(' ').map(PathBuf::from).chain(env::split_paths(&on_path));
+            policy.read.extend(implied.filter(|path| path.is_absolute()));
+            policy.write.extend(call_tmpdir.iter().cloned().chain(["/dev/null".into()]));
+
+            let cannot_enforce = |error| (CANNOT_RUN, format!("it cannot be enforced here: {}", text::reason(&error)));
+            let mut command = sys::sandboxed(&policy, program).map_err(cannot_enforce)?;
+            command.args(arguments).envs(call_tmpdir.as_ref().map(|path| ("TMPDIR", path)));
+            // Programs such as git give up on settings that they can see but not read.
+            if !has_home {
+                command.env("HOME", call_tmpdir.unwrap_or("/nonexistent".into())).env_remove("XDG_CONFIG_HOME");
+            }
+            let error = command.exec();
+            let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
+            Err((status, format!("cannot run {}: {}", program.display(), text::reason(&error))))
+        }
+
+        fn parse(mut words: &[OsString]) -> Result<(SandboxPolicy, &OsString, &[OsString]), String> {
+            let mut policy = SandboxPolicy { read: Vec::new(), write: Vec::new(), has_network: false };
+            loop {
+                words = match (words.first().and_then(|word| word.to_str()), words) {
+                    (Some("--"), [_, program, arguments @ ..]) => return Ok((policy, program, arguments)),
+                    (Some("--net"), [_, rest @ ..]) => {
+                        policy.has_network = true;
+                        rest
+                    }
+                    (Some(option @ ("--read" | "--write")), [_, path, rest @ ..]) => {
+                        let cannot_use = |error| format!("{option} {}: {}", path.display(), text::reason(&error));
+                        let path = Path::new(path).canonicalize().map_err(cannot_use)?;
+                        (if option == "--read" { &mut policy.read } else { &mut policy.write }).push(path);
+                        rest
+                    }
+                    _ => return Err(USAGE.into()),
+                };
+            }
+        }
+
+        /// Whether a given path is the home folder, holds it, or is one of its dot-files.
+        fn shows_settings(policy: &SandboxPolicy, home: &Path) -> bool {
+            let Ok(home) = home.canonicalize() else { return false };
+            let is_dot_file =
+                |path: &PathBuf| path.strip_prefix(&home).is_ok_and(|rest| rest.to_string_lossy().starts_with('.'));
+            policy.read.iter().chain(&policy.write).any(|path| home.starts_with(path) || is_dot_file(path))
         }
     }
 
@@ -5866,7 +6776,16 @@ mod exec {
                 self.lifeline.is_none()
             }
 
-            pub fn order(&mut self, order: Order) {
+            /// Tells the shell what to return, or which signal to die by.
+            pub fn dismiss(&mut self, status: u8, signal: Option<&str>, script: &Script) {
+                self.order(Order::Dismiss { status, signal });
+                // The spare is to time the script's EXIT trap, and then removes itself.
+                if script.exit_trap.is_some() && !self.is_gone() && !script.helper.exists() {
+                    std::mem::forget(self.spare_helper.take());
+                }
+            }
+
+            pub(super) fn order(&mut self, order: Order) {
                 self.nudge = Some((Instant::now() + FIRST_NUDGE, FIRST_NUDGE));
                 self.lifeline.take_if(|lifeline| lifeline.write_all(order.encode().as_bytes()).is_err());
             }
@@ -5938,7 +6857,7 @@ mod exec {
     pub use runner::{Event, Runner};
     pub use server_shell::ServerShell;
 
-    use crate::shell::Command;
+    use crate::shell::{Command, ErrorSite};
     use std::mem;
     use std::time::Duration;
 
@@ -5956,6 +6875,7 @@ mod exec {
         pub cancel_hook: Option<String>,
         pub splits_stderr: bool,
         pub wants_progress: bool,
+        pub errexit: bool,
         pub timeout: Option<Duration>,
         /// The name and content of each file to put in the call's directory.
         pub files: Vec<(String, String)>,
@@ -5972,6 +6892,7 @@ mod exec {
                 cancel_hook: None,
                 splits_stderr: false,
                 wants_progress: false,
+                errexit: false,
                 timeout: None,
                 files: Vec::new(),
             }
@@ -5993,6 +6914,7 @@ mod exec {
         pub hook_status: Option<i32>,
         pub attachments: Vec<u8>,
         pub leftovers: Leftovers,
+        pub error_site: Option<ErrorSite>,
         hook_output: Capture,
     }
 
@@ -6006,19 +6928,6 @@ mod exec {
     }
 
     impl Outcome {
-        pub fn not_run(cause: String) -> Outcome {
-            Outcome {
-                ending: Ending::NotRun(cause),
-                stdout: Capture::default(),
-                stderr: Capture::default(),
-                had_before_hook: false,
-                hook_status: None,
-                attachments: Vec::new(),
-                leftovers: Leftovers::None,
-                hook_output: Capture::default(),
-            }
-        }
-
         /// All that a failed job printed, but for a before-hook that let the tool run.
         pub fn take_all_output(&mut self) -> Capture {
             let mut output = mem::take(&mut self.stdout);
@@ -6089,6 +6998,7 @@ mod shell {
             /// The tool's name, and where the hook's output goes.
             pub before_hook: Option<(&'a str, &'a Endpoint)>,
             pub wants_progress: bool,
+            pub errexit: bool,
         }
 
         impl Job<'_> {
@@ -6107,7 +7017,13 @@ mod shell {
                     code += " _mcp_wants_progress=1";
                 }
                 let flags = &script.flags_for_tools;
-                let set_flags = if flags.is_empty() { String::new() } else { format!("\nbuiltin set -{flags}") };
+                let mut set_flags = String::new();
+                if self.errexit {
+                    set_flags += "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\"' ERR;builtin set -eE";
+                }
+                if !flags.is_empty() {
+                    set_flags += &format!("\nbuiltin set -{flags}");
+                }
                 code.extend(["\nbuiltin set -- ", &self.command_words()]);
                 let prepare = format!("{}{set_flags}", self.inputs.variables);
                 code += &match self.before_hook {
@@ -6176,11 +7092,10 @@ _mcp_on_signal() {
 # _mcp_describe OPERAND...
 # Opens the control pipe at _mcp_path, and writes the script's declarations, settings and state to it.
 _mcp_describe() {
-    builtin local _mcp_name
+    builtin local IFS=' ' _mcp_name
     builtin local -a _mcp_record
     _mcp_record=(${_mcp_declarations[@]+"${_mcp_declarations[@]}"} settings)
-    for _mcp_name in MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_LOG_FILE MCP_EXTRA_LOG_FILE \
-        MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL MCP_CALL_TMPDIR; do
+    for _mcp_name in "${!MCP_@}"; do
         _mcp_record+=("$_mcp_name=${!_mcp_name-}")
     done
     _mcp_redirect "$_mcp_control<>\"\$2\" $_mcp_control>>\"\$2\"" "$_mcp_path" || _mcp_path=
@@ -6190,7 +7105,7 @@ _mcp_describe() {
         builtin printf '%s\0' "${_mcp_record[@]}" '' script "mode=$_mcp_mode" "path=$0" "helper=$_mcp_helper" \
             "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 4))" "call_dir=${_mcp_call_dir-}" \
             "notices=${_mcp_fds[4]}" "requests=${_mcp_fds[5]}" "answers=${_mcp_fds[6]}" "tickets=${_mcp_fds[7]}" \
-            "words=$#" "$@"
+            "current_dir=$PWD" "start_dir=${_mcp_start_dir:-$PWD}" "unwritable=${_mcp_unwritable-}" "words=$#" "$@"
         builtin printf functions=
         # Each line is a write, so list only what matters where Bash was built with compgen.
         builtin compgen -A function tool_ 2>/dev/null || builtin declare -F
@@ -6276,7 +7191,7 @@ _mcp_run_exit_trap() {
     ) </dev/null >&2 &
     _mcp_job=$!
     builtin set +m
-    { "$_mcp_helper" expire "$_mcp_stamp" "$_mcp_job" </dev/null >&2 || _mcp_code=$?; } 2>/dev/null
+    { "$_mcp_helper" expire "$_mcp_stamp" "$_mcp_job" "$_mcp_prefix" </dev/null >&2 || _mcp_code=$?; } 2>/dev/null
     if ((_mcp_code == 3)); then
         builtin wait "$_mcp_job" 2>/dev/null || builtin true
         _mcp_log WARN 'Chained caller EXIT trap did not finish within 2s; killed'
@@ -6368,6 +7283,10 @@ _mcp_set_up_lane() {
     ((_mcp_bash >= 404)) || _mcp_is_old=1
     builtin unset _mcp_arguments TMOUT
     builtin export MCP_CALL_TMPDIR=
+    _mcp_start_dir=${_mcp_start_dir:-$PWD} _mcp_worker_level=$((BASH_SUBSHELL + 1))
+    # A tool may change directory.
+    [[ ${MCP_LOG_FILE:-/} == /* ]] || MCP_LOG_FILE=$PWD/$MCP_LOG_FILE
+    [[ ${MCP_EXTRA_LOG_FILE:-/} == /* ]] || MCP_EXTRA_LOG_FILE=$PWD/$MCP_EXTRA_LOG_FILE
     builtin set +m
     # A handler, where ignoring them would be inherited by tools.
     builtin trap _mcp_woken=1 INT TERM HUP PIPE
@@ -6449,6 +7368,23 @@ _mcp_ask_in_call() {
         builtin read -r -n 1 -u "$_mcp_tickets" && [[ $REPLY == y ]] &&
         _mcp_print_request "$@" >&"$_mcp_requests" && _mcp_receive "$_mcp_answers" &&
         builtin eval "$REPLY" && builtin printf '\0\0release\0\0' >&"$_mcp_notices" || builtin true
+}
+
+# _mcp_on_error STATUS COMMAND
+# The ERR trap of a tool that runs with errexit. Tells where it ended, in the author's own code.
+_mcp_on_error() {
+    [[ $- == *e* ]] || builtin return 0
+    builtin local _mcp_command="$2" _mcp_depth=1
+    while [[ ${FUNCNAME[_mcp_depth]} != _mcp_lane &&
+        (" ${FUNCNAME[_mcp_depth]} $_mcp_command" == *[!a-z]_mcp_* || $_mcp_command == 'builtin return'*) ]]; do
+        _mcp_command=${FUNCNAME[_mcp_depth]} _mcp_depth=$((_mcp_depth + 1))
+    done
+    if [[ $BASH_SUBSHELL == "$_mcp_worker_level" && ${FUNCNAME[_mcp_depth]} != _mcp_lane ]]; then
+        _mcp_notify errexit "command=${_mcp_command:0:300}" "function=${FUNCNAME[_mcp_depth]}" \
+            "file=${BASH_SOURCE[_mcp_depth]-}" "line=${BASH_LINENO[_mcp_depth - 1]}"
+    fi
+    # Under `if eval ...` or `if source ...`, Bash would carry on.
+    builtin exit "$1"
 }
 "##;
 
@@ -6635,6 +7571,10 @@ _mcp_ask_in_call() {
                 text::decode(self.bytes(name))
             }
 
+            pub fn names(&self) -> impl Iterator<Item = Cow<'_, str>> {
+                self.fields.iter().filter_map(|field| field.split(|byte| *byte == b'=').next()).map(text::decode)
+            }
+
             /// None if the field is empty.
             pub fn path(&self, name: &str) -> Option<PathBuf> {
                 Some(self.bytes(name)).filter(|path| !path.is_empty()).map(|path| OsStr::from_bytes(path).into())
@@ -6702,7 +7642,7 @@ _mcp_ask_in_call() {
 
         use super::syntax::{is_identifier, quote};
         use super::variables::{self, Target};
-        use super::{MAX_INLINE, Record, Records, frame, shorten, write_file};
+        use super::{MAX_INLINE, Record, Records, Script, frame, shorten, write_file};
         use crate::util::text;
         use std::ffi::OsStr;
         use std::os::unix::ffi::OsStrExt;
@@ -6728,7 +7668,35 @@ _mcp_ask_in_call() {
             Stderr {
                 line: String,
             },
+            Unwritable {
+                path: PathBuf,
+            },
+            Errexit {
+                job: u64,
+                site: ErrorSite,
+            },
             Stray,
+        }
+
+        /// The command at which errexit ended a tool.
+        pub struct ErrorSite {
+            pub function: String,
+            /// None if it was a function's `return`, where Bash does not name the call.
+            pub command: Option<String>,
+            file: String,
+            line: usize,
+        }
+
+        impl ErrorSite {
+            /// `FILE:LINE`, unless Bash may have got it wrong, as it often does before 5.0.
+            pub fn place(&self, script: &Script) -> Option<String> {
+                let has_command = || {
+                    let source = Path::new(&self.file).is_file().then(|| std::fs::read(&self.file).ok())??;
+                    let line = text::decode(source.split(|byte| *byte == b'\n').nth(self.line.checked_sub(1)?)?);
+                    Some(line.contains(self.command.as_ref()?.split(' ').next()?))
+                };
+                (script.bash_version >= 500 || has_command()?).then(|| format!("{}:{}", self.file, self.line))
+            }
         }
 
         /// The arguments of `mcp_progress`.
@@ -6753,6 +7721,13 @@ _mcp_ask_in_call() {
                         Notice::Progress { job: record.number("job")?, report }
                     }
                     "stderr" => Notice::Stderr { line: text("line") },
+                    "unwritable" => Notice::Unwritable { path: record.path("path")? },
+                    "errexit" => {
+                        let is_return = |command: &String| command.split(' ').next() == Some("return");
+                        let (function, command) = (text("function"), Some(text("command")).filter(|it| !is_return(it)));
+                        let site = ErrorSite { function, command, file: text("file"), line: record.number("line")? };
+                        Notice::Errexit { job: record.number("job")?, site }
+                    }
                     "stored" => {
                         let path = call_dir?.join(stored_name(record.number("key")?));
                         let stored = std::fs::read(&path).ok()?;
@@ -6821,7 +7796,7 @@ _mcp_ask_in_call() {
         }
 
         impl Request {
-            /// A request that is wrong in itself gets its answer.
+            /// A request that is wrong or incomplete in itself gets its answer.
             pub fn decode(mut record: Record) -> Result<Request, Answer> {
                 let (function, call_dir) = (record.kind.clone(), record.path("call_dir"));
                 // The first word is the function's name again.
@@ -6843,9 +7818,7 @@ _mcp_ask_in_call() {
                         targets: variables::targets(specs, &record.text("declared")).map_err(failure)?,
                         bash_version: record.number("bash").unwrap_or_default(),
                     },
-                    ("mcp_json", words) => {
-                        Request::Json { fields: fields(&record.text("ends"), words).map_err(failure)? }
-                    }
+                    ("mcp_json", words) => Request::Json { fields: fields(&record.text("ends"), words)? },
                     ("mcp_attach", [_, rest @ ..]) if rest.len() < 2 => {
                         Request::Attach { call_dir, path: path(), mime: optional(rest) }
                     }
@@ -6862,14 +7835,14 @@ _mcp_ask_in_call() {
             }
         }
 
-        /// `words` holds the fields, then the items of each array that they name. `ends` says where.
-        fn fields(ends: &str, words: &[String]) -> Result<Vec<Field>, String> {
+        /// `words` holds the fields and, at the second asking, the items of each array that they name.
+        /// `ends` then says where each part ends, counting the function's name.
+        fn fields(ends: &str, words: &[String]) -> Result<Vec<Field>, Answer> {
             let mut start = 0;
-            let mut lists = ends.split(' ').map_while(|end| {
-                let end = end.parse().ok()?;
+            let mut parts = ends.split(' ').map_while(|end| {
+                let end = end.parse::<usize>().ok()?.checked_sub(1)?;
                 words.get(std::mem::replace(&mut start, end)..end)
             });
-            let given = lists.next().unwrap_or_default();
             let parse = |field: &String| {
                 let Some((key, value)) = field.split_once('=') else {
                     return Err(format!(
@@ -6879,44 +7852,57 @@ _mcp_ask_in_call() {
                 };
                 let (key, is_array) = key.strip_suffix('@').map_or((key, false), |key| (key, true));
                 let (key, is_json) = key.strip_suffix(':').map_or((key, false), |key| (key, true));
-                let values = match is_array {
-                    true => lists.next().filter(|_| is_identifier(value)).map(<[_]>::to_vec),
-                    false => Some(vec![value.into()]),
-                };
-                let values = values.ok_or_else(|| format!("{} is not the name of an array", text::clip(value, 80)))?;
-                Ok(Field { key: key.into(), is_json, is_array, values })
+                if is_array && !is_identifier(value) {
+                    return Err(format!("{} is not the name of an array", text::clip(value, 80)));
+                }
+                Ok(Field { key: key.into(), is_json, is_array, values: vec![value.into()] })
             };
-            given.iter().map(parse).collect()
+            let fields = parts.next().unwrap_or(words).iter().map(parse).collect::<Result<Vec<_>, _>>();
+            let mut fields = fields.map_err(|message| Answer::failure(1, "mcp_json", message))?;
+            if ends.is_empty() && fields.iter().any(|field| field.is_array) {
+                return Err(Answer::wanting_arrays(
+                    fields.iter().filter(|field| field.is_array).map(|field| &*field.values[0]),
+                ));
+            }
+            fields
+                .iter_mut()
+                .filter(|field| field.is_array)
+                .zip(parts)
+                .for_each(|(field, items)| field.values = items.into());
+            Ok(fields)
         }
 
-        /// Code that has the asking function print, assign and return.
+        /// Code that has the asking function assign, print and return.
         pub struct Answer(String);
 
         impl Answer {
             pub fn success() -> Answer {
-                Answer("_mcp_status=0 ".into())
+                Answer::assigning(String::new())
             }
 
             pub fn printing(line: &str) -> Answer {
-                let mut answer = Answer::success();
-                variables::assign_text(&mut answer.0, "_mcp_stdout_line", line);
-                answer
+                let mut code = String::new();
+                variables::assign_text(&mut code, "_mcp_output", line);
+                Answer::then(code, r#"builtin printf '%s\n' "$_mcp_output"||builtin return"#)
             }
 
-            /// `code` comes from `variables::assign`.
+            /// `code` comes from `variables::assign`. What it leaves to do stands.
             pub fn assigning(mut code: String) -> Answer {
-                code.insert_str(0, "_mcp_status=0\n");
+                code.insert_str(0, "_mcp_then='((1))'\n");
                 Answer(code)
             }
 
             pub fn failure(status: u8, function: &str, message: String) -> Answer {
-                let line = format!("{function}: {message}").replace('\0', "\\0");
-                Answer(format!("_mcp_status={status} _mcp_stderr_line={}", quote(line)))
+                let line = quote(format!("{function}: {message}").replace('\0', "\\0"));
+                Answer::then(
+                    String::new(),
+                    &format!("builtin printf '%s\\n' {line} >&2||builtin true;builtin return {status}"),
+                )
             }
 
             /// Status 1, with the cause in the log alone.
             pub fn logged_failure(line: &str) -> Answer {
-                Answer(format!("_mcp_status=1 _mcp_log_line={}", quote(line)))
+                Answer::then(String::new(), &format!("_mcp_log ERROR {};builtin return 1", quote(line)))
             }
 
             /// Leaves a notice in a file, and has the asker tell the running helper so.
@@ -6924,9 +7910,26 @@ _mcp_ask_in_call() {
                 let key = crate::sys::random();
                 let content = [notice.kind.as_bytes(), &notice.fields.join(&0), b"", b""].join(&0);
                 match write_file(call_dir, &stored_name(key), &content) {
-                    Ok(_) => Answer(format!("_mcp_status=0;_mcp_notify stored key={key}")),
+                    Ok(_) => Answer::then(String::new(), &format!("_mcp_notify stored key={key}")),
                     Err(_) => Answer::success(),
                 }
+            }
+
+            /// Has the asker ask again, with the items of these arrays after its words. `_mcp_ends` marks where.
+            fn wanting_arrays<'a>(names: impl Iterator<Item = &'a str>) -> Answer {
+                let append =
+                    |name| format!("builtin set -- \"$@\" ${{{name}[@]+\"${{{name}[@]}}\"}};_mcp_ends+=\" $#\";");
+                let appends: String = names.map(append).collect();
+                Answer::then(
+                    String::new(),
+                    &format!("builtin local IFS=' ' _mcp_ends=\"$#\";{appends}_mcp_ask \"$@\"||builtin return"),
+                )
+            }
+
+            /// `last` runs once the asker has let go of the lane's pipes.
+            fn then(mut code: String, last: &str) -> Answer {
+                code.extend(["\n_mcp_then=", &quote(last)]);
+                Answer(code)
             }
 
             /// For the stdout of a helper that was started to answer.
@@ -6935,10 +7938,14 @@ _mcp_ask_in_call() {
             }
 
             /// For a lane's pipe. A long answer with nowhere to go is left out, so the asker starts a helper.
-            pub fn encode(self, call_dir: Option<&Path>) -> String {
+            pub fn encode(self, call_dir: Option<&Path>, lane: u64) -> String {
                 let code = match call_dir {
-                    Some(folder) => shorten(self.0, MAX_INLINE, folder, "answer").ok(),
-                    None => Some(self.0).filter(|code| code.len() <= MAX_INLINE),
+                    _ if self.0.len() <= MAX_INLINE => Some(self.0),
+                    // A cancel hook shares the folder from another lane. The file goes with its call, which a late asker can outlive.
+                    Some(folder) => shorten(self.0, 0, folder, &format!("answer{lane}"))
+                        .ok()
+                        .map(|code| code + " 2>/dev/null||builtin true"),
+                    None => None,
                 };
                 frame(&code.unwrap_or_default())
             }
@@ -6971,6 +7978,13 @@ _mcp_ask_in_call() {
             pub exit_trap: Option<Vec<u8>>,
             /// The directory of the call that it runs in, if any.
             pub outer_call_dir: Option<PathBuf>,
+            /// Whether it is a fork of that call's own shell, and so has that call's variables.
+            pub is_inside_call: bool,
+            pub current_dir: PathBuf,
+            /// The current directory when serving began, which differs in a nested call.
+            pub start_dir: PathBuf,
+            /// The log files that it has already reported.
+            pub unwritable_logs: Vec<PathBuf>,
             functions: HashSet<String>,
             /// 302 for Bash 3.2.
             pub(super) bash_version: u32,
@@ -6996,6 +8010,7 @@ _mcp_ask_in_call() {
             pub function: String,
             /// The script and the line.
             pub place: String,
+            pub errexit: bool,
             pub words: Vec<String>,
         }
 
@@ -7014,6 +8029,7 @@ _mcp_ask_in_call() {
                 let declaration = |record: &Record| Declaration {
                     function: record.text("function").into(),
                     place: record.text("place").into(),
+                    errexit: record.text("flags").contains('e'),
                     words: record.word_texts(),
                 };
                 let bash_version = script.number("bash").unwrap_or_default();
@@ -7038,6 +8054,10 @@ _mcp_ask_in_call() {
                         .path("call_dir")
                         .or_else(|| Some(settings.path("MCP_CALL_TMPDIR")?.parent()?.into())),
                     settings,
+                    is_inside_call: script.path("call_dir").is_some(),
+                    current_dir: script.path("current_dir").unwrap_or_default(),
+                    start_dir: script.path("start_dir").unwrap_or("/".into()),
+                    unwritable_logs: script.text("unwritable").lines().map(Into::into).collect(),
                     functions: script
                         .text("functions")
                         .lines()
@@ -7130,6 +8150,10 @@ _mcp_ask_in_call() {
         impl Attributes {
             pub fn is_read_only(&self) -> bool {
                 self.flags.contains('r')
+            }
+
+            pub fn is_exported(&self) -> bool {
+                self.flags.contains('x')
             }
         }
 
@@ -7267,7 +8291,9 @@ _mcp_ask_in_call() {
         /// Tries out each variable that Bash did not list, and only then assigns.
         fn after_probes(targets: &[Target], assignments: String) -> String {
             let probe = |Target { name, .. }: &Target| {
-                let refusal = format!("_mcp_status=1 _mcp_stderr_line='mcp_args: {name} is an integer or a reference'");
+                let refusal = format!(
+                    "_mcp_then='builtin echo mcp_args: {name} is an integer or a reference >&2;builtin return 1'"
+                );
                 format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
             };
             let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();
@@ -7434,7 +8460,7 @@ _mcp_ask_in_call() {
     pub use job::{Command, Inputs, Job};
     pub use order::{Direction, Endpoint, LanePipes, Order, Report};
     pub use record::{Record, Records};
-    pub use request::{Answer, Field, Notice, ProgressReport, Request, Ticket};
+    pub use request::{Answer, ErrorSite, Field, Notice, ProgressReport, Request, Ticket};
     pub use script::{BEFORE_HOOK, Declaration, DeclaredVariables, Mode, ROUTER, Script};
     pub use syntax::is_identifier;
 
@@ -7444,7 +8470,7 @@ _mcp_ask_in_call() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.1.0", "+1539660185");
+    pub const STAMP: &str = concat!("0.2.0", "+4199571212");
 
     /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
     const MAX_INLINE: usize = 1024;
@@ -7479,7 +8505,7 @@ mod schema {
 
         use super::budget::{Budget, Exhausted};
         use super::validate::{self, Rejection};
-        use super::{Schema, compile};
+        use super::{Schema, compile, loosen};
         use crate::sys::{self, Poll};
         use crate::util::text;
         use serde_json::Value;
@@ -7491,6 +8517,14 @@ mod schema {
         /// About 2 ms, which is as long as the loop validates by itself.
         const STEPS_IN_LOOP: usize = 200_000;
         const STACK_BYTES: usize = 8 << 20;
+
+        #[derive(Clone, Copy, PartialEq)]
+        pub enum Reading {
+            Arguments,
+            /// Arguments, as a model most likely meant them.
+            LooseArguments,
+            Output,
+        }
 
         pub struct Checked {
             pub value: Value,
@@ -7512,11 +8546,11 @@ mod schema {
 
         impl Validation {
             /// `schema` was compiled from `source`.
-            pub fn start(schema: &Schema, source: &Value, value: Value, subject: &'static str) -> Validation {
-                if let Ok(verdict) = validate::check_within(Budget::of(STEPS_IN_LOOP), schema, &value, subject) {
+            pub fn start(schema: &Schema, source: &Value, mut value: Value, reading: Reading) -> Validation {
+                if let Ok(verdict) = check(Budget::of(STEPS_IN_LOOP), schema, &mut value, reading) {
                     return Validation::Done(Some(Checked { value, verdict }));
                 }
-                Thread::spawn(source.clone(), value, subject).map(Validation::Running).unwrap_or_else(|error| {
+                Thread::spawn(source.clone(), value, reading).map(Validation::Running).unwrap_or_else(|error| {
                     let cause = format!("The check needs a thread, which could not start: {}.", text::reason(&error));
                     Validation::Done(Some(Checked { value: Value::Null, verdict: Err(Rejection::Undecided(cause)) }))
                 })
@@ -7537,14 +8571,30 @@ mod schema {
             }
         }
 
+        fn check(
+            budget: Budget,
+            schema: &Schema,
+            value: &mut Value,
+            reading: Reading,
+        ) -> Result<Result<(), Rejection>, Exhausted> {
+            let subject = if reading == Reading::Output { "output" } else { "arguments" };
+            match validate::check_within(budget.clone(), schema, value, subject)? {
+                Err(Rejection::Invalid(_)) if reading == Reading::LooseArguments => {
+                    loosen::loosen(schema, value, budget.clone())?;
+                    validate::check_within(budget, schema, value, subject)
+                }
+                verdict => Ok(verdict),
+            }
+        }
+
         impl Thread {
-            fn spawn(source: Value, value: Value, subject: &'static str) -> io::Result<Thread> {
+            fn spawn(source: Value, mut value: Value, reading: Reading) -> io::Result<Thread> {
                 let ((sender, result), (pipe, writer)) = (mpsc::channel(), sys::pipe()?);
                 let is_abandoned = Arc::<AtomicBool>::default();
                 let budget = Budget::for_size(validate::size(&value)).until(is_abandoned.clone());
                 sys::spawn_without_signals(STACK_BYTES, move || {
                     // A compiled schema caches as it goes, so threads cannot share one.
-                    let verdict = validate::check_within(budget, &compile(&source), &value, subject);
+                    let verdict = check(budget, &compile(&source), &mut value, reading);
                     let _ = sender.send(Checked { value, verdict: verdict.unwrap_or_else(Exhausted::rejection) });
                     drop(writer);
                 })?;
@@ -7632,9 +8682,10 @@ mod schema {
 
         const TYPES: &str = "null boolean integer number string array object";
         const SIZES: &str = "minLength maxLength minItems maxItems minProperties maxProperties";
-        const HOLD_SCHEMAS: &str = "allOf anyOf oneOf not if then else items prefixItems contains \
+        pub(super) const HOLD_SCHEMAS: &str = "allOf anyOf oneOf not if then else items prefixItems contains \
             additionalItems unevaluatedItems additionalProperties unevaluatedProperties propertyNames";
-        const HOLD_NAMED_SCHEMAS: &str = "properties patternProperties dependentSchemas dependencies $defs definitions";
+        pub(super) const HOLD_NAMED_SCHEMAS: &str =
+            "properties patternProperties dependentSchemas dependencies $defs definitions";
         const OTHER_KEYWORDS: &str = "$schema $id $ref $anchor $dynamicRef $dynamicAnchor $comment \
             $vocabulary type enum const minimum maximum exclusiveMinimum exclusiveMaximum multipleOf \
             pattern uniqueItems minContains maxContains required dependentRequired format title \
@@ -7643,7 +8694,7 @@ mod schema {
         const NOT_IN_DRAFT_07: &str = "prefixItems unevaluatedItems unevaluatedProperties $dynamicRef \
             dependentRequired dependentSchemas minContains maxContains";
 
-        fn among(names: &str, name: &str) -> bool {
+        pub(super) fn among(names: &str, name: &str) -> bool {
             names.split(' ').any(|known| known == name)
         }
 
@@ -8328,6 +9379,128 @@ mod schema {
         }
     }
 
+    mod loosen {
+        //! Reads a refused value as a model most likely meant it: `null` as absent, and `"7"` as 7.
+        //!
+        //! A value that fits is never changed, nor is one that could be read in two ways.
+
+        use super::budget::{Budget, Exhausted};
+        use super::{NodeId, Rule, Schema, validate};
+        use crate::util::json;
+        use serde_json::{Map, Value};
+
+        /// Schemas within schemas. Far less than the validator allows, since both use the stack at once.
+        const MAX_DEPTH: usize = 300;
+
+        pub fn loosen(schema: &Schema, value: &mut Value, budget: Budget) -> Result<(), Exhausted> {
+            Loosener { schema, budget, depth: 0, values_left: json::MAX_VALUES }.fit(0, value).map(drop)
+        }
+
+        struct Loosener<'a> {
+            schema: &'a Schema,
+            budget: Budget,
+            depth: usize,
+            /// What strings turn into is bounded like a request.
+            values_left: usize,
+        }
+
+        impl Loosener<'_> {
+            /// Returns whether the value fits in the end.
+            fn fit(&mut self, node: NodeId, value: &mut Value) -> Result<bool, Exhausted> {
+                if self.fits(node, value)? {
+                    return Ok(true);
+                }
+                self.depth = Some(self.depth + 1).filter(|depth| *depth <= MAX_DEPTH).ok_or(Exhausted)?;
+                let fits = match value {
+                    Value::String(text) => match self.parse(text)? {
+                        Some(mut reading) => self.fit(node, &mut reading)?.then(|| *value = reading).is_some(),
+                        None => false,
+                    },
+                    Value::Array(_) | Value::Object(_) => {
+                        self.schema.nodes[node].rules.iter().try_for_each(|rule| self.apply(node, rule, value))?;
+                        self.fits(node, value)?
+                    }
+                    _ => false,
+                };
+                self.depth -= 1;
+                Ok(fits)
+            }
+
+            fn apply(&mut self, node: NodeId, rule: &Rule, value: &mut Value) -> Result<(), Exhausted> {
+                match (rule, &mut *value) {
+                    (Rule::Members(rule), Value::Object(members)) => self.members(node, rule, members),
+                    (Rule::Items(prefix, rest), Value::Array(items)) => {
+                        let nodes = prefix.iter().chain(rest.iter().cycle());
+                        items.iter_mut().zip(nodes).try_for_each(|(item, node)| self.fit(*node, item).map(drop))
+                    }
+                    (Rule::Dependent(name, _), Value::Object(members)) if !members.contains_key(name) => Ok(()),
+                    (Rule::Also(node) | Rule::Ref(node) | Rule::DynamicRef(_, node) | Rule::Dependent(_, node), _) => {
+                        self.fit(*node, value).map(drop)
+                    }
+                    (Rule::If(test, yes, no), _) => {
+                        let branch = if self.fits(*test, value)? { yes } else { no };
+                        branch.iter().try_for_each(|node| self.fit(*node, value).map(drop))
+                    }
+                    (Rule::AnyOf(branches) | Rule::OneOf(branches), _) => self.alternatives(branches, value),
+                    _ => Ok(()),
+                }
+            }
+
+            fn members(
+                &mut self,
+                node: NodeId,
+                rule: &super::Members,
+                members: &mut Map<String, Value>,
+            ) -> Result<(), Exhausted> {
+                let rules = &self.schema.nodes[node].rules;
+                let is_required =
+                    |name| rules.iter().any(|rule| matches!(rule, Rule::Required(names, None) if names.contains(name)));
+                let mut kept = Vec::new();
+                for (name, member) in members.iter_mut() {
+                    let mut nodes = Vec::from_iter(rule.named.get(name).copied());
+                    for (pattern, node) in &rule.patterned {
+                        nodes.extend(pattern.is_match(name, &mut self.budget)?.then_some(*node));
+                    }
+                    // An unknown member stays, to be named as such.
+                    let is_allowed = |node: &NodeId| !matches!(self.schema.nodes[*node].rules[..], [Rule::Never]);
+                    nodes.extend(rule.other.filter(is_allowed).filter(|_| nodes.is_empty()));
+                    let fits = nodes.into_iter().try_fold(true, |all, node| Ok(self.fit(node, member)? && all))?;
+                    kept.push(fits || !member.is_null() || is_required(name));
+                }
+                let mut kept = kept.into_iter();
+                members.retain(|_, _| kept.next().unwrap_or(true));
+                Ok(())
+            }
+
+            fn alternatives(&mut self, branches: &[NodeId], value: &mut Value) -> Result<(), Exhausted> {
+                let (mut only, mut is_ambiguous) = (None, false);
+                for branch in branches {
+                    self.budget.spend(validate::size(value))?;
+                    let mut reading = value.clone();
+                    if self.fit(*branch, &mut reading)? {
+                        is_ambiguous |= only.as_ref().is_some_and(|other| *other != reading);
+                        only = Some(reading);
+                    }
+                }
+                only.filter(|_| !is_ambiguous).into_iter().for_each(|reading| *value = reading);
+                Ok(())
+            }
+
+            fn parse(&mut self, text: &str) -> Result<Option<Value>, Exhausted> {
+                self.budget.spend(10 + text.len())?;
+                let Some(left) = self.values_left.checked_sub(json::count_values(text.as_bytes())) else {
+                    return Ok(None);
+                };
+                let reading = json::parse(text).ok().filter(|reading| !reading.is_string() && !reading.is_null());
+                Ok(reading.inspect(|_| self.values_left = left))
+            }
+
+            fn fits(&mut self, node: NodeId, value: &Value) -> Result<bool, Exhausted> {
+                validate::fits(self.schema, node, value, &mut self.budget)
+            }
+        }
+    }
+
     mod pattern {
         //! Matches a regular expression in time linear in the text.
         //!
@@ -8346,6 +9519,8 @@ mod schema {
 
             pub struct Parsed {
                 pub main: Ast,
+                /// Whether it keeps to what every JavaScript takes with the `u` flag.
+                pub is_portable: bool,
                 pub sets: Vec<CharSet>,
                 /// Each body, and whether it looks ahead.
                 pub lookarounds: Vec<(bool, Ast)>,
@@ -8395,18 +9570,25 @@ mod schema {
             }
 
             pub fn parse(source: &str) -> Result<Parsed, String> {
-                let mut parser = Parser { rest: source, any_case: false, sets: Vec::new(), lookarounds: Vec::new() };
-                parser.any_case = parser.eat("(?i)");
+                let mut parser = Parser {
+                    rest: source,
+                    any_case: false,
+                    is_portable: true,
+                    sets: Vec::new(),
+                    lookarounds: Vec::new(),
+                };
+                parser.any_case = parser.eat_extension("(?i)");
                 let main = parser.either(0)?;
                 if !parser.rest.is_empty() {
                     return Err("a ) closes nothing".into());
                 }
-                Ok(Parsed { main, sets: parser.sets, lookarounds: parser.lookarounds })
+                Ok(Parsed { main, is_portable: parser.is_portable, sets: parser.sets, lookarounds: parser.lookarounds })
             }
 
             struct Parser<'a> {
                 rest: &'a str,
                 any_case: bool,
+                is_portable: bool,
                 sets: Vec<CharSet>,
                 lookarounds: Vec<(bool, Ast)>,
             }
@@ -8436,7 +9618,8 @@ mod schema {
                         ("\\b", Condition::WordEdge, true),
                         ("\\B", Condition::WordEdge, false),
                     ];
-                    if let Some((_, condition, wanted)) = tests.iter().find(|(text, ..)| self.eat(text)) {
+                    if let Some((text, condition, wanted)) = tests.iter().find(|(text, ..)| self.eat(text)) {
+                        self.is_portable &= !text.ends_with(['A', 'z', 'Z']);
                         return Ok(Ast::Test(*condition, *wanted));
                     }
                     if self.quantifier().is_some() {
@@ -8449,6 +9632,7 @@ mod schema {
                     } else if self.eat(".") {
                         self.set(vec![Part::Class(unicode::LINE_END, false)], false)
                     } else {
+                        self.is_portable &= !self.rest.starts_with(['{', '}', ']']) && !self.rest.starts_with("\\-");
                         let part = self.part()?;
                         self.set(vec![part], false)
                     };
@@ -8456,6 +9640,7 @@ mod schema {
                     if most.is_some_and(|most| most < least) {
                         return Err("the numbers in {} are out of order".into());
                     }
+                    self.is_portable &= !matches!(atom, Ast::Test(..));
                     // Laziness changes which match is found, not whether there is one.
                     self.eat("?");
                     Ok(Ast::Repeat(Box::new(atom), least, most))
@@ -8475,6 +9660,7 @@ mod schema {
                         return None;
                     }
                     self.rest = rest;
+                    self.is_portable &= !least.is_empty();
                     let count = |digits: &str| (!digits.is_empty()).then(|| digits.parse().unwrap_or(usize::MAX));
                     Some((count(least).unwrap_or(0), count(most)))
                 }
@@ -8487,9 +9673,9 @@ mod schema {
                     let lookaround = kinds.iter().find(|(text, ..)| self.eat(text));
                     let outer_case = self.any_case;
                     if lookaround.is_none() {
-                        if self.eat("?<") || self.eat("?P<") {
+                        if self.eat("?<") || self.eat_extension("?P<") {
                             self.until('>')?;
-                        } else if self.eat("?i:") {
+                        } else if self.eat_extension("?i:") {
                             self.any_case = true;
                         } else if !self.eat("?:") && self.rest.starts_with('?') {
                             let opening: String = self.rest.chars().take(2).collect();
@@ -8526,7 +9712,10 @@ mod schema {
                                 return Err("a range in [] is out of order".into());
                             }
                             // Beside a class, as in `[\w-.]`, the dash is itself.
-                            (first, last) => parts.extend([first, single('-'), last]),
+                            (first, last) => {
+                                self.is_portable = false;
+                                parts.extend([first, single('-'), last]);
+                            }
                         }
                     }
                     Ok(self.set(parts, negated))
@@ -8537,7 +9726,7 @@ mod schema {
                         let bare = inside.strip_prefix('^').unwrap_or(inside);
                         let (name, rest) = bare.split_at(bare.bytes().take_while(u8::is_ascii_alphabetic).count());
                         if let Some(rest) = rest.strip_prefix(":]") {
-                            self.rest = rest;
+                            (self.rest, self.is_portable) = (rest, false);
                             let class = unicode::posix(name).ok_or(format!("[:{name}:] is not a POSIX class"))?;
                             return Ok(Part::Class(class, bare == inside));
                         }
@@ -8581,7 +9770,10 @@ mod schema {
                         _ if letter.is_ascii_alphanumeric() => {
                             return Err(format!("\\{letter} is not an escape"));
                         }
-                        _ => single(letter),
+                        _ => {
+                            self.is_portable &= r"^$\.*+?()[]{}|/-".contains(letter);
+                            single(letter)
+                        }
                     })
                 }
 
@@ -8624,6 +9816,12 @@ mod schema {
 
                 fn eat(&mut self, text: &str) -> bool {
                     self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+                }
+
+                fn eat_extension(&mut self, text: &str) -> bool {
+                    let is_there = self.eat(text);
+                    self.is_portable &= !is_there;
+                    is_there
                 }
 
                 fn next(&mut self) -> Option<char> {
@@ -8841,6 +10039,8 @@ mod schema {
 
         pub struct Pattern {
             pub source: String,
+            /// Whether JavaScript reads it too.
+            pub is_portable: bool,
             sets: Vec<CharSet>,
             /// Inner ones come before those that hold them.
             lookarounds: Vec<Automaton>,
@@ -8858,6 +10058,7 @@ mod schema {
                     lookarounds: lookarounds.collect::<Result<_, _>>()?,
                     main: Automaton::new(&parsed.main, false, &mut room)?,
                     source: source.to_owned(),
+                    is_portable: parsed.is_portable,
                     sets: parsed.sets,
                 })
             }
@@ -9094,6 +10295,76 @@ mod schema {
         }
     }
 
+    mod portable {
+        //! Finds what we can enforce but Ajv cannot compile. A TypeScript client compiles each `outputSchema` with it.
+
+        use super::compile::{HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS, among};
+        use super::pattern::Pattern;
+        use crate::util::json;
+        use serde_json::Value;
+
+        const NUMBERS: &str = "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength minItems \
+            maxItems minProperties maxProperties";
+        const LISTS: &str = "enum required allOf anyOf oneOf";
+        const TEXTS: &str = "$id $ref $anchor $comment $schema format pattern";
+        const TYPES: &str = "null boolean integer number string array object";
+
+        /// The schema and each within it, with its JSON pointer.
+        pub fn subschemas(root: &Value) -> Vec<(String, &Value)> {
+            let (mut found, mut next) = (vec![("#".to_owned(), root)], 0);
+            while let Some((place, schema)) = found.get(next).cloned() {
+                next += 1;
+                for (keyword, held) in schema.as_object().into_iter().flatten() {
+                    match held {
+                        Value::Object(named) if among(HOLD_NAMED_SCHEMAS, keyword) => {
+                            let schemas =
+                                named.iter().filter(|(_, inner)| keyword != "dependencies" || !inner.is_array());
+                            found.extend(schemas.map(|(name, inner)| (format!("{place}/{keyword}/{name}"), inner)));
+                        }
+                        Value::Array(list) if among(HOLD_SCHEMAS, keyword) => {
+                            found.extend(
+                                list.iter().enumerate().map(|(at, inner)| (format!("{place}/{keyword}/{at}"), inner)),
+                            );
+                        }
+                        _ if among(HOLD_SCHEMAS, keyword) => found.push((format!("{place}/{keyword}"), held)),
+                        _ => {}
+                    }
+                }
+            }
+            found
+        }
+
+        /// The first such thing, with its place.
+        pub fn unportable(root: &Value) -> Option<String> {
+            subschemas(root).into_iter().find_map(|(place, schema)| {
+                let Some(keywords) = schema.as_object() else {
+                    return (!schema.is_boolean()).then(|| format!("{place} is not a schema"));
+                };
+                let (keyword, _) = keywords.iter().find(|(keyword, value)| !is_portable(keyword, value, schema))?;
+                Some(format!("at {place}, {keyword} is not standard JSON Schema with JavaScript's patterns"))
+            })
+        }
+
+        fn is_portable(keyword: &str, value: &Value, schema: &Value) -> bool {
+            let is_pattern = |source: &str| Pattern::compile(source).is_ok_and(|pattern| pattern.is_portable);
+            match (keyword, value) {
+                ("id" | "$async", _) => false,
+                ("nullable", _) => value.is_boolean() && schema.get("type").is_some(),
+                ("uniqueItems", _) => value.is_boolean(),
+                ("type", _) => {
+                    json::as_list(value).iter().all(|name| name.as_str().is_some_and(|name| among(TYPES, name)))
+                }
+                ("enum", Value::Array(members)) => !members.is_empty(),
+                ("pattern", Value::String(source)) => is_pattern(source),
+                ("patternProperties", Value::Object(named)) => named.keys().all(|source| is_pattern(source)),
+                _ if among(NUMBERS, keyword) => value.is_number(),
+                _ if among(LISTS, keyword) => value.is_array(),
+                _ if among(TEXTS, keyword) => value.is_string(),
+                _ => !among(HOLD_NAMED_SCHEMAS, keyword) || value.is_object(),
+            }
+        }
+    }
+
     mod validate {
         //! Checks a value against a compiled schema, in bounded time and stack.
         //!
@@ -9143,6 +10414,14 @@ mod schema {
             }
             run.budget = budget;
             Ok(Err(Rejection::Invalid(run.explain(0, value, &root)?.wording())))
+        }
+
+        pub(super) fn fits(schema: &Schema, node: NodeId, value: &Value, budget: &mut Budget) -> Verdict {
+            let mut run =
+                Run { schema, budget: budget.clone(), verdicts: HashMap::new(), resources: Vec::new(), report: None };
+            let verdict = run.node(node, value, &Place::Root(""), None);
+            *budget = run.budget;
+            verdict
         }
 
         impl Exhausted {
@@ -9530,8 +10809,9 @@ mod schema {
     use std::collections::{HashMap, HashSet};
     use std::rc::Rc;
 
-    pub use background::{Checked, Validation};
+    pub use background::{Checked, Reading, Validation};
     pub use compile::compile;
+    pub use portable::{subschemas, unportable};
     pub use validate::{Rejection, check};
 
     pub type NodeId = usize;
@@ -9607,6 +10887,61 @@ mod schema {
 
 mod util {
     //! Plumbing that knows nothing of MCP or Bash.
+
+    pub mod confine {
+        //! Resolves a path as the system would, and keeps it inside a folder.
+
+        use crate::util::text;
+        use std::ffi::OsString;
+        use std::fs;
+        use std::io::ErrorKind;
+        use std::path::{Component, Path, PathBuf};
+
+        /// Linux's own limits.
+        const MAX_LINKS: usize = 40;
+        const MAX_BYTES: usize = 4096;
+
+        /// `root` has no links in it. Links in `path` are followed, and what does not exist is taken as written.
+        ///
+        /// An error completes a sentence about the path. It says nothing of what lies outside the root.
+        pub fn resolve(root: &Path, path: &str) -> Result<PathBuf, String> {
+            let outside = || format!("is outside {}", root.display());
+            if path.is_empty() || path.len() > MAX_BYTES || path.contains('\0') {
+                return Err("is not a path".into());
+            }
+            let (mut resolved, mut links) = (root.to_owned(), 0);
+            let mut pending: Vec<OsString> = parts_last_first(path.as_ref()).collect();
+            while let Some(part) = pending.pop() {
+                if part == ".." {
+                    resolved.pop();
+                    continue;
+                }
+                resolved.push(part);
+                match fs::read_link(&resolved) {
+                    Ok(_) if links == MAX_LINKS => return Err("has too many links".into()),
+                    Ok(target) => {
+                        links += 1;
+                        resolved.pop();
+                        pending.extend(parts_last_first(&target));
+                    }
+                    // It is no link, or is not there.
+                    Err(error)
+                        if matches!(
+                            error.kind(),
+                            ErrorKind::InvalidInput | ErrorKind::NotFound | ErrorKind::NotADirectory
+                        ) => {}
+                    Err(_) if !resolved.starts_with(root) => return Err(outside()),
+                    // What we cannot look at may be a link.
+                    Err(error) => return Err(format!("cannot be resolved: {}", text::reason(&error))),
+                }
+            }
+            if resolved.starts_with(root) { Ok(resolved) } else { Err(outside()) }
+        }
+
+        fn parts_last_first(path: &Path) -> impl Iterator<Item = OsString> {
+            path.components().rev().filter(|part| *part != Component::CurDir).map(|part| part.as_os_str().into())
+        }
+    }
 
     pub mod decimal {
         //! A JSON number, exactly, whatever its size.
@@ -9713,12 +11048,13 @@ mod util {
         pub const BRIEF: usize = 200;
 
         /// Parsed, a value or a key takes up to 300 bytes, however short its text.
-        const MAX_VALUES: usize = 1_000_000;
+        pub const MAX_VALUES: usize = 1_000_000;
 
         pub enum Error {
             Syntax(serde_json::Error),
             /// No document, or several.
             NotOne,
+            Comment(serde_json::Error),
             TooManyValues,
         }
 
@@ -9732,6 +11068,7 @@ mod util {
             fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
                 match self {
                     Error::Syntax(error) => error.fmt(out),
+                    Error::Comment(error) => write!(out, "{error}; JSON allows no comments"),
                     Error::NotOne => out.write_str("expected exactly one JSON document"),
                     Error::TooManyValues => write!(out, "it holds more than {MAX_VALUES} values and keys"),
                 }
@@ -9762,7 +11099,15 @@ mod util {
                 false => Cow::Borrowed(source),
             };
             let documents = Deserializer::from_str(&source).into_iter().take(most.min(MAX_VALUES));
-            let mut documents = documents.collect::<Result<Vec<_>, _>>().map_err(Error::Syntax)?;
+            let mut documents = documents.collect::<Result<Vec<_>, _>>().map_err(|error| {
+                let line = source.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+                let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+                if ["//", "/*", "#"].iter().any(|mark| rest.starts_with(mark)) {
+                    Error::Comment(error)
+                } else {
+                    Error::Syntax(error)
+                }
+            })?;
             if let Some(decoy) = decoy {
                 documents.iter_mut().for_each(|document| remove(document, &decoy));
             }
@@ -9770,7 +11115,7 @@ mod util {
         }
 
         /// Counts the marks that come before a value or a key, as far as it takes to tell whether they are too many.
-        fn count_values(source: &[u8]) -> usize {
+        pub fn count_values(source: &[u8]) -> usize {
             let is_mark = |byte: &u8| (*byte == b',') | (*byte == b':') | (*byte | 0x20 == b'{');
             // With those inside strings, which is many times faster, and nearly always enough.
             let count_in = |chunk: &[u8]| usize::from(chunk.iter().fold(0, |sum, byte| sum + u8::from(is_mark(byte))));
@@ -9908,6 +11253,16 @@ mod util {
         /// An array's items, or a lone value as one item.
         pub fn as_list(value: &Value) -> &[Value] {
             value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+        }
+
+        /// Objects are merged member by member, and anything else is replaced.
+        pub fn merge(target: &mut Value, addition: Value) {
+            match (target, addition) {
+                (Value::Object(members), Value::Object(added)) => {
+                    added.into_iter().for_each(|(key, value)| merge(members.entry(key).or_insert(Value::Null), value));
+                }
+                (target, addition) => *target = addition,
+            }
         }
 
         /// The value, unless it is null or false, which jq reads as absent.
@@ -10228,21 +11583,24 @@ mod util {
         use std::fs::File;
         use std::io::Write;
         use std::os::unix::fs::OpenOptionsExt;
-        use std::path::PathBuf;
+        use std::path::{Path, PathBuf};
         use std::time::{Duration, Instant};
 
         thread_local! {
             /// The log files, and whether lines are mirrored to stderr.
             static TARGETS: OnceCell<(Vec<PathBuf>, bool)> = const { OnceCell::new() };
+            static UNWRITABLE: RefCell<Vec<PathBuf>> = const { RefCell::new(Vec::new()) };
             static STDERR: RefCell<Option<StreamWriter>> = RefCell::new(sys::duplicate(2).ok().map(StreamWriter::new));
         }
 
-        pub fn configure(files: &[PathBuf], mirrors_to_stderr: bool) {
+        /// `unwritable` are the files that have been reported already.
+        pub fn configure(files: Vec<PathBuf>, mirrors_to_stderr: bool, unwritable: Vec<PathBuf>) {
+            UNWRITABLE.set(unwritable);
             // A host may give us a socket for stderr, which cannot be opened by a path.
             let is_stderr = |path: &PathBuf| {
                 ["/dev/stderr", "/dev/stdout", "/dev/fd/2"].iter().any(|name| path.as_os_str() == *name)
             };
-            let (streams, files): (Vec<_>, _) = files.iter().cloned().partition(is_stderr);
+            let (streams, files): (Vec<_>, _) = files.into_iter().partition(is_stderr);
             TARGETS.with(|targets| drop(targets.set((files, mirrors_to_stderr || !streams.is_empty()))));
         }
 
@@ -10270,16 +11628,25 @@ mod util {
                     let file = File::options()
                         .append(true)
                         .create(true)
+                        .mode(0o600)
                         .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
                         .open(path);
                     if file.and_then(|mut file| file.write_all(line.as_bytes())).is_err() {
-                        raw(format!("mcp: cannot write log file {}\n", path.display()));
+                        report_unwritable(path);
                     }
                 }
                 if *mirror {
                     raw(line);
                 }
             });
+        }
+
+        /// Once for each file.
+        pub fn report_unwritable(path: &Path) {
+            if !UNWRITABLE.with_borrow(|reported| reported.iter().any(|known| known == path)) {
+                UNWRITABLE.with_borrow_mut(|reported| reported.push(path.into()));
+                raw(format!("mcp: cannot write log file {}\n", path.display()));
+            }
         }
 
         /// Tells the server's author or operator something, whatever the log settings.
@@ -10611,13 +11978,109 @@ mod sys {
     }
 
     #[cfg(target_os = "linux")]
+    mod landlock {
+        //! Confines this process, and all that it starts, by landlock(7).
+
+        use super::{SandboxPolicy, checked, close_others_on_exec, seccomp};
+        use std::ffi::OsStr;
+        use std::fs::File;
+        use std::io;
+        use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+        use std::os::unix::fs::OpenOptionsExt;
+        use std::path::Path;
+        use std::process::Command;
+
+        /// What any program needs to read. `resolv.conf` is often a link out of `/etc`.
+        pub const SYSTEM_PATHS: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /etc /etc/resolv.conf \
+            /dev/zero /dev/random /dev/urandom /sys/devices/system/cpu /proc/cpuinfo /proc/meminfo";
+
+        const EXECUTE: u64 = 1;
+        const WRITE_FILE: u64 = 1 << 1;
+        const READ_FILE: u64 = 1 << 2;
+        const READ_DIR: u64 = 1 << 3;
+        const MAKE_DEVICES: u64 = 1 << 6 | 1 << 11;
+        const TRUNCATE: u64 = 1 << 14;
+        const IOCTL_DEVICE: u64 = 1 << 15;
+        /// The rights that apply to what is not a folder.
+        const ON_FILES: u64 = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEVICE;
+        const SCOPE_SIGNALS: u64 = 1 << 1;
+
+        #[repr(C)]
+        struct RulesetAttributes {
+            files: u64,
+            network: u64,
+            scoped: u64,
+        }
+
+        #[repr(C, packed)]
+        struct PathBeneath {
+            allowed: u64,
+            parent: i32,
+        }
+
+        /// Confines this process. The command is for it to become.
+        pub fn sandboxed(policy: &SandboxPolicy, program: &OsStr) -> io::Result<Command> {
+            let version = create_ruleset(None)
+                .map_err(|_| io::Error::other("the kernel has no Landlock, or it is turned off"))?;
+            // Each version knows more rights, and refuses those that it does not know.
+            let handled = (1 << [13, 14, 15, 15].get(version as usize - 1).unwrap_or(&16)) - 1;
+            let attributes =
+                RulesetAttributes { files: handled, network: 0, scoped: if version >= 6 { SCOPE_SIGNALS } else { 0 } };
+            // SAFETY: the descriptor is new, so nothing else owns it.
+            let ruleset = unsafe { OwnedFd::from_raw_fd(create_ruleset(Some(&attributes))?) };
+            policy.read.iter().try_for_each(|path| allow(&ruleset, path, EXECUTE | READ_FILE | READ_DIR))?;
+            policy.write.iter().try_for_each(|path| allow(&ruleset, path, handled & !MAKE_DEVICES))?;
+            close_others_on_exec("/proc/self/fd")?;
+            // SAFETY: takes numbers, each as wide as the kernel reads it.
+            checked(unsafe { libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, 0_usize, 0_usize, 0_usize) })?;
+            drop_capabilities()?;
+            // SAFETY: takes numbers.
+            checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) } as _)?;
+            seccomp::install(policy.has_network, handled & TRUNCATE != 0)?;
+            Ok(Command::new(program))
+        }
+
+        /// With None, returns the version of Landlock instead.
+        fn create_ruleset(attributes: Option<&RulesetAttributes>) -> io::Result<i32> {
+            let (pointer, size, flags) =
+                attributes.map_or((std::ptr::null(), 0, 1), |it| (&raw const *it, size_of_val(it), 0));
+            // SAFETY: the pointer and the size are those of one live structure, or null and 0.
+            checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, pointer, size, flags) } as _)
+        }
+
+        fn allow(ruleset: &OwnedFd, path: &Path, rights: u64) -> io::Result<()> {
+            const PATH_BENEATH: i32 = 1;
+            let Ok(file) = File::options().read(true).custom_flags(libc::O_PATH).open(path) else { return Ok(()) };
+            let allowed = if file.metadata()?.is_dir() { rights } else { rights & ON_FILES };
+            let rule = PathBeneath { allowed, parent: file.as_raw_fd() };
+            // SAFETY: the pointer is to a live rule of that type.
+            let added =
+                unsafe { libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), PATH_BENEATH, &rule, 0) };
+            checked(added as _).map(drop)
+        }
+
+        /// Root keeps only its say over files, which Landlock bounds. Loading a module would get past it.
+        fn drop_capabilities() -> io::Result<()> {
+            const VERSION_3: u32 = 0x2008_0522;
+            /// CHOWN, DAC_OVERRIDE, FOWNER and FSETID.
+            const KEPT: u32 = 0b11011;
+            let (mut header, mut sets) = ([VERSION_3, 0], [0_u32; 6]);
+            // SAFETY: in this version, the kernel reads two words of header and writes six of sets.
+            checked(unsafe { libc::syscall(libc::SYS_capget, &mut header, &mut sets) } as _)?;
+            let sets = [sets[0] & KEPT, sets[1] & KEPT, 0, 0, 0, 0];
+            // SAFETY: as above, but it reads them.
+            checked(unsafe { libc::syscall(libc::SYS_capset, &mut header, &sets) } as _).map(drop)
+        }
+    }
+
+    #[cfg(target_os = "linux")]
     mod linux {
         //! What only Linux has: /proc.
 
         use super::{Pid, Process, session_of};
         use std::fs::{self, File};
         use std::os::fd::AsRawFd;
-        use std::os::unix::fs::FileExt;
+        use std::os::unix::fs::{FileExt, FileTypeExt};
         use std::sync::LazyLock;
 
         /// Whether the shell can open our pipes as /proc/PID/fd/N, which needs no disk.
@@ -10663,13 +12126,25 @@ mod sys {
             let length = FILE.as_ref()?.read_at(&mut digits, 0).ok()?;
             str::from_utf8(&digits[..length]).ok()?.trim_end().parse().ok()
         }
+
+        /// Whether the process has a pipe for its stdin.
+        pub fn reads_pipe(pid: Pid) -> bool {
+            fs::metadata(format!("/proc/{pid}/fd/0")).is_ok_and(|stdin| stdin.file_type().is_fifo())
+        }
     }
 
     #[cfg(target_os = "macos")]
     mod macos {
         //! The same questions, as macOS answers them.
 
-        use super::{Pid, Process, session_of};
+        use super::{Pid, Process, SandboxPolicy, close_others_on_exec, session_of};
+        use std::ffi::{OsStr, OsString};
+        use std::process::Command;
+
+        /// What any program needs to read.
+        pub const SYSTEM_PATHS: &str = "/usr /bin /sbin /System/Library /System/Cryptexes /System/Volumes/Preboot /Library/Apple \
+            /Library/Developer /Applications/Xcode.app /opt/homebrew /opt/local /nix/store /etc /etc/resolv.conf \
+            /var/db/dyld /var/db/timezone /var/select /dev/zero /dev/random /dev/urandom";
 
         pub fn pipes_have_paths() -> bool {
             false
@@ -10704,8 +12179,39 @@ mod sys {
             pids.into_iter().filter(may_belong).filter_map(describe).collect()
         }
 
+        pub fn reads_pipe(_: Pid) -> bool {
+            false
+        }
+
         pub fn newest_pid() -> Option<Pid> {
             None
+        }
+
+        /// A command that confines itself and then becomes `program`. Paths go as parameters, never as profile text.
+        pub fn sandboxed(policy: &SandboxPolicy, program: &OsStr) -> std::io::Result<Command> {
+            const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+            std::fs::metadata(SANDBOX_EXEC)?;
+            let mut command = Command::new(SANDBOX_EXEC);
+            let mut profile = String::from(
+                "(version 1)(deny default)(allow process-fork sysctl-read file-read-metadata)\
+                (allow signal (target same-sandbox))(allow file-read* (literal \"/\"))\
+                (allow mach-lookup (global-name \"com.apple.system.opendirectoryd.libinfo\"))",
+            );
+            let read = policy.read.iter().map(|path| (path, "file-read* process-exec"));
+            let write = policy.write.iter().map(|path| (path, "file-read* file-write* process-exec"));
+            for (index, (path, rights)) in read.chain(write).enumerate() {
+                let Ok(path) = path.canonicalize() else { continue };
+                profile += &format!("(allow {rights} (subpath (param \"P{index}\")))");
+                let mut parameter = OsString::from(format!("-DP{index}="));
+                parameter.push(path);
+                command.arg(parameter);
+            }
+            if policy.has_network {
+                profile += "(allow network* system-socket mach-lookup)";
+            }
+            close_others_on_exec("/dev/fd")?;
+            command.args(["-p", &profile, "--"]).arg(program);
+            Ok(command)
         }
     }
 
@@ -10824,6 +12330,94 @@ mod sys {
         }
     }
 
+    #[cfg(target_os = "linux")]
+    mod seccomp {
+        //! Refuses, by seccomp(2), the system calls that would get round Landlock.
+
+        use super::checked;
+        use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
+        use std::io;
+
+        /// Offsets in `seccomp_data`. Only an argument's low half counts, which comes first on both processors.
+        const NUMBER: u32 = 0;
+        const ARCHITECTURE: u32 = 4;
+        const ARGUMENTS: u32 = 16;
+        /// Calls of the x32 ABI have other numbers, from here up.
+        const X32: u32 = 0x4000_0000;
+
+        /// `guards_truncation` is whether Landlock does.
+        pub fn install(has_network: bool, guards_truncation: bool) -> io::Result<()> {
+            let architecture = match std::env::consts::ARCH {
+                "x86_64" => 0xC000_003E,
+                "aarch64" => 0xC000_00B7,
+                other => return Err(io::Error::other(format!("there is no filter for {other}"))),
+            };
+            let absent = refuse(libc::ENOSYS);
+            let mut program = vec![load(ARCHITECTURE), jump(BPF_JEQ, architecture, 1, 0), absent];
+            program.extend([load(NUMBER), jump(BPF_JGE, X32, 0, 1), absent]);
+            // A ring makes sockets unseen, and `openat2` keeps its flags where no filter can read them.
+            program.extend(
+                [libc::SYS_io_uring_setup, libc::SYS_openat2].into_iter().flat_map(|call| deny(call, libc::ENOSYS)),
+            );
+            // This one types into the terminal.
+            program.extend(deny_if(libc::SYS_ioctl, 1, !0, libc::TIOCSTI as _));
+            let truncates_unwritten =
+                |call, flags| deny_if(call, flags, 3 | libc::O_TRUNC as u32, libc::O_TRUNC as u32);
+            program.extend(truncates_unwritten(libc::SYS_openat, 2));
+            #[cfg(target_arch = "x86_64")]
+            program.extend(truncates_unwritten(libc::SYS_open, 1));
+            if !guards_truncation {
+                program.extend(deny(libc::SYS_truncate, libc::EACCES));
+            }
+            if !has_network {
+                program.extend(
+                    [libc::SYS_socket, libc::SYS_connect].into_iter().flat_map(|call| deny(call, libc::EACCES)),
+                );
+                // A pair of datagram sockets can send to any address. For Unix sockets, raw means datagram.
+                program.extend(deny_if(libc::SYS_socketpair, 1, 0xe, libc::SOCK_DGRAM as u32));
+            }
+            program.push(statement(BPF_RET, libc::SECCOMP_RET_ALLOW));
+            let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+            // SAFETY: the pointer is to a live program, which the kernel copies.
+            checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program) })
+                .map(drop)
+        }
+
+        fn deny(call: c_long, errno: i32) -> [sock_filter; 3] {
+            [load(NUMBER), jump(BPF_JEQ, call as u32, 0, 1), refuse(errno)]
+        }
+
+        /// Refuses the call if that argument, masked, has this value.
+        fn deny_if(call: c_long, argument: u32, mask: u32, value: u32) -> [sock_filter; 6] {
+            let (load_argument, apply_mask) = (load(ARGUMENTS + 8 * argument), statement(BPF_ALU | BPF_AND, mask));
+            [
+                load(NUMBER),
+                jump(BPF_JEQ, call as u32, 0, 4),
+                load_argument,
+                apply_mask,
+                jump(BPF_JEQ, value, 0, 1),
+                refuse(libc::EACCES),
+            ]
+        }
+
+        fn load(offset: u32) -> sock_filter {
+            statement(BPF_LD | BPF_W | BPF_ABS, offset)
+        }
+
+        fn refuse(errno: i32) -> sock_filter {
+            statement(BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32)
+        }
+
+        fn statement(code: u32, k: u32) -> sock_filter {
+            sock_filter { code: code as u16, jt: 0, jf: 0, k }
+        }
+
+        /// Skips `jt` instructions if the test holds, and `jf` if not.
+        fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+            sock_filter { code: (BPF_JMP | test) as u16, jt, jf, k }
+        }
+    }
+
     mod signals {
         //! Turns signals into events of the loop.
 
@@ -10891,9 +12485,11 @@ mod sys {
     use std::hash::{BuildHasher, RandomState};
     use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
     use std::os::unix::ffi::OsStrExt;
-    use std::path::Path;
+    use std::path::{Path, PathBuf};
     use std::{io, mem, ptr};
 
+    #[cfg(target_os = "linux")]
+    pub use landlock::{SYSTEM_PATHS, sandboxed};
     #[cfg(target_os = "linux")]
     pub use linux::*;
     #[cfg(target_os = "macos")]
@@ -10901,6 +12497,24 @@ mod sys {
     pub use poll::Poll;
     pub use process::{Pid, Process, group_of, session_of, signal_group};
     pub use signals::{STOP_SIGNALS, catch_signals, ignore_signals, spawn_without_signals};
+
+    /// What a sandboxed program may reach. Paths that do not exist are passed over.
+    pub struct SandboxPolicy {
+        pub read: Vec<PathBuf>,
+        pub write: Vec<PathBuf>,
+        pub has_network: bool,
+    }
+
+    /// Keeps every descriptor but the three streams from the next program. `listing` is a folder that names them.
+    fn close_others_on_exec(listing: &str) -> io::Result<()> {
+        for entry in std::fs::read_dir(listing)? {
+            if let Some(fd @ 3..) = entry?.file_name().to_str().and_then(|name| name.parse::<RawFd>().ok()) {
+                // SAFETY: takes numbers.
+                unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+            }
+        }
+        Ok(())
+    }
 
     fn timeval(micros: u64) -> libc::timeval {
         libc::timeval { tv_sec: (micros / 1_000_000) as _, tv_usec: (micros % 1_000_000) as _ }
@@ -11046,9 +12660,9 @@ use dispatch::{Dispatcher, Engine};
 use exec::group::{self, Group, Groups, Session};
 use exec::nesting::Marker;
 use exec::{Runner, ServerShell, call_dir};
-use shell::{Mode, Order, Records, Request, STAMP};
+use shell::{Mode, Records, Request, STAMP};
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::rc::Rc;
 use util::{json, log, text};
@@ -11057,11 +12671,12 @@ fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     let texts: Vec<_> = words.iter().map(|word| word.to_str().unwrap_or_default()).collect();
     let status = match texts[..] {
-        ["--version"] => Ok(print(concat!("mcpserver_core ", "0.1.0", "\n"))),
+        ["--version"] => Ok(print(concat!("mcpserver_core ", "0.2.0", "\n"))),
         _ if !json::is_faithful() => {
             Err("rebuild this helper with the serde_json features preserve_order and arbitrary_precision".to_owned())
         }
-        ["engine" | "answer" | "sweep" | "expire", stamp, ..] if stamp != STAMP => {
+        ["sandbox", STAMP, ..] => Ok(exec::sandbox::run(&words[2..])),
+        ["engine" | "sandbox" | "answer" | "sweep" | "expire", stamp, ..] if stamp != STAMP => {
             Err(format!("this helper is version {STAMP}, but the shim is version {stamp}"))
         }
         ["engine", _, stdout, _] => {
@@ -11069,7 +12684,7 @@ fn main() -> ExitCode {
         }
         ["answer", _] => Ok(answer()),
         ["sweep", _, _] => Ok(sweep(words[2].as_ref())),
-        ["expire", _, pid] => Ok(expire(pid)),
+        ["expire", _, pid, _] => Ok(expire(pid, words[3].as_ref())),
         _ => Err("this is the helper that mcpserver_core.sh starts. Source that file in a Bash script.".to_owned()),
     };
     let status = status.map_err(|message| log::tell(&message)).unwrap_or(2);
@@ -11086,12 +12701,17 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
     let (mut shell, script) = ServerShell::greet(tmpdir)?;
     let script = Rc::new(script);
     let catalog = Catalog::new(script.clone(), |names| shell.inspect(names));
-    log::configure(&catalog.settings.log_files, catalog.settings.logs_to_stderr);
+    let absolute = |paths: &[PathBuf]| paths.iter().map(|path| script.current_dir.join(path)).collect::<Vec<_>>();
+    log::configure(
+        absolute(&catalog.settings.log_files),
+        catalog.settings.logs_to_stderr,
+        absolute(&script.unwritable_logs),
+    );
     let operand = |index: usize| script.operands.get(index).map(String::as_str);
     let is_check = script.mode == Mode::Cli && operand(0) == Some("check");
     if !catalog.startup_errors.is_empty() && !is_check {
         catalog.startup_errors.iter().for_each(|error| log::tell(error));
-        shell.order(Order::Dismiss { status: 1, signal: None });
+        shell.dismiss(1, None, &script);
         return Ok(0);
     }
     let outer_call_dir = script.outer_call_dir.as_deref().filter(|path| call_dir::is_named_like_one(path));
@@ -11128,9 +12748,15 @@ fn sweep(prefix: &Path) -> u8 {
 }
 
 /// Gives the script's EXIT trap its grace. Returns 3 if it had to be killed.
-fn expire(pid: &str) -> u8 {
+fn expire(pid: &str, prefix: &Path) -> u8 {
     sys::ignore_signals();
     let session = Session::current();
+    if std::env::args_os()
+        .next()
+        .is_some_and(|own| own.as_encoded_bytes().starts_with(prefix.as_os_str().as_encoded_bytes()))
+    {
+        call_dir::sweep(prefix, session, group::GRACE);
+    }
     let Some(trap) = pid.parse().ok().and_then(|pid| Group::led_by(pid, session)) else { return 0 };
     if group::wait_until(group::GRACE, || !trap.leader_lives()) {
         return 0;

@@ -7,9 +7,12 @@
 # from mcpserver_core.rs. The helper sends the rest of the Bash that it needs.
 # We share the author's shell: so private names start with _mcp_, builtins are
 # called through `builtin`, and nothing here needs more than Bash 3.2.
-
+#
 # Code from the helper sets and reads variables, and calls functions, out of ShellCheck's sight.
 # shellcheck disable=SC2034,SC2154,SC2317
+_mcp_line_end=
+# If this file was saved with CRLF, that is a CR. The comment that ends the next line hides its own.
+[ -z "$_mcp_line_end" ] || { eval "$(tr -d '\r' <"${BASH_SOURCE[0]}")"; return; } #
 
 case ${BASH_VERSION-}:${OSTYPE-}:${SHELLOPTS-} in
 :* | [12].* | 3.[01].* | *:cygwin* | *:msys* | [34].*posix* | 5.0*posix*)
@@ -21,7 +24,7 @@ esac
 builtin set -euo pipefail
 
 # The version, and a checksum of both sides of the wire. The helper must have the same.
-_mcp_stamp=0.1.0+1539660185
+_mcp_stamp=0.2.0+4199571212
 _mcp_bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # A newer Bash can read a known length in one go.
 _mcp_exactly=-N
@@ -34,6 +37,9 @@ MCP_CONFIG_FILE=${MCP_CONFIG_FILE:-config.json}
 MCP_LOG_FILE=${MCP_LOG_FILE:-/dev/null}
 MCP_EXTRA_LOG_FILE=${MCP_EXTRA_LOG_FILE:-}
 MCP_LOG_STDERR=${MCP_LOG_STDERR:-0}
+# The helper reads these. Naming them tells ShellCheck that a script's settings are used.
+builtin true "${MCP_TOOLS_DIR-}${MCP_CALL_TIMEOUT-}${MCP_MAX_OUTPUT_BYTES-}${MCP_MAX_PARALLEL-}" \
+    "${MCP_TOOL_STDERR-}${MCP_LOOSE_ARGUMENTS-}"
 
 # ---- Serving ----
 
@@ -55,7 +61,7 @@ mcp_define_server() { _mcp_declare "$@"; }
 
 _mcp_declare() {
     _mcp_declarations+=(declaration "function=${FUNCNAME[1]}" "place=${BASH_SOURCE[2]-$0}:${BASH_LINENO[1]}"
-        "words=$#" "$@" '')
+        "flags=$-" "words=$#" "$@" '')
 }
 
 # ---- One message, with or without a server ----
@@ -79,24 +85,17 @@ mcp_attach() { _mcp_tickets='' _mcp_ask mcp_attach "$@"; }
 mcp_args() { _mcp_ask mcp_args "$@"; }
 
 # mcp_json FIELD...
-# The items of each array that a field names go after the fields. _mcp_ends marks where.
-mcp_json() {
-    builtin local IFS=' ' _mcp_ends="$#" _mcp_field
-    for _mcp_field; do
-        [[ $_mcp_field == *@=* && ${_mcp_field%%=*} == *@ ]] || builtin continue
-        _mcp_field=${_mcp_field#*=}
-        [[ $_mcp_field == [[:alpha:]_]* && $_mcp_field != *[![:alnum:]_]* ]] || builtin break
-        builtin eval "builtin set -- \"\$@\" \${${_mcp_field}[@]+\"\${${_mcp_field}[@]}\"}"
-        _mcp_ends+=" $#"
-    done
-    # Under `set -a`, a long value would make the environment too large for any program.
-    _mcp_field=
-    _mcp_ask mcp_json "$@"
-}
+mcp_json() { _mcp_ask mcp_json "$@"; }
 
 # mcp_progress DONE [TOTAL [MESSAGE]]
 mcp_progress() {
     [[ -z ${_mcp_wants_progress-} ]] || _mcp_notify progress "done=${1-}" "total=${2-}" "message=${3-}"
+}
+
+# mcp_sandbox [--read PATH]... [--write PATH]... [--net] -- COMMAND...
+mcp_sandbox() {
+    _mcp_find_helper || builtin return 126
+    "$_mcp_helper" sandbox "$_mcp_stamp" "$@"
 }
 
 # ---- Logging ----
@@ -119,11 +118,26 @@ _mcp_log() {
         case $_mcp_file in
         '') ;;
         /dev/stderr | /dev/stdout | /dev/fd/2) _mcp_tell "$_mcp_line" ;;
-        *) builtin printf '%s\n' "$_mcp_line" 2>/dev/null >>"$_mcp_file" ||
-            { _mcp_drop_unwritten; _mcp_tell "mcp: cannot write log file $_mcp_file"; } ;;
+        *) _mcp_write_log "$_mcp_file" 2>/dev/null || _mcp_report_unwritable "$_mcp_file" ;;
         esac
     done
     [[ ${MCP_LOG_STDERR-} != 1 ]] || _mcp_tell "$_mcp_line"
+}
+
+_mcp_write_log() {
+    [[ -e $1 ]] || (builtin umask 077 && builtin true >>"$1")
+    builtin printf '%s\n' "$_mcp_line" >>"$1"
+}
+
+_mcp_report_unwritable() {
+    _mcp_drop_unwritten
+    [[ $'\n'${_mcp_unwritable-} != *$'\n'"$1"$'\n'* ]] || builtin return 0
+    _mcp_unwritable+=$1$'\n'
+    if [[ -n ${_mcp_call_dir-} ]]; then
+        _mcp_notify unwritable "path=$1"
+    else
+        _mcp_tell "mcp: cannot write log file $1"
+    fi
 }
 
 # Bash's own replacement takes quadratic time, so a long text goes in halves.
@@ -169,26 +183,19 @@ _configure_extra_log_file() {
 # ---- Talking to the helper ----
 
 # _mcp_ask FUNCTION ARGUMENT...
-# The answer is code that sets these variables. Inside a call, the running helper may give it.
+# The answer is code. It assigns variables, and leaves in _mcp_then what is to be printed and returned.
+# Inside a call, the running helper may give it.
 _mcp_ask() {
-    builtin local REPLY _mcp_status='' _mcp_stdout_line='' _mcp_stderr_line='' _mcp_log_line=''
+    builtin local REPLY _mcp_then='' _mcp_output
     [[ -z ${_mcp_tickets-} ]] || _mcp_ask_in_call "$@"
-    [[ $_mcp_status$_mcp_stdout_line == 0 ]] || _mcp_finish_asking "$@"
+    [[ -n $_mcp_then ]] || _mcp_ask_new_helper "$@" || builtin return 127
+    builtin eval "$_mcp_then"
 }
 
-# Slow path: start a helper if none answered, then print the output and errors.
-_mcp_finish_asking() {
-    if [[ -z $_mcp_status ]]; then
-        REPLY=
-        _mcp_find_helper || builtin return 127
-        REPLY=$(_mcp_print_request "$@" | "$_mcp_helper" answer "$_mcp_stamp") ||
-            _mcp_refuse_helper || builtin return 127
-        builtin eval "$REPLY"
-    fi
-    [[ -z $_mcp_log_line ]] || _mcp_log ERROR "$_mcp_log_line"
-    [[ -z $_mcp_stderr_line ]] || builtin printf '%s\n' "$_mcp_stderr_line" >&2
-    [[ -z $_mcp_stdout_line ]] || builtin printf '%s\n' "$_mcp_stdout_line" || builtin return
-    builtin return "${_mcp_status:-127}"
+_mcp_ask_new_helper() {
+    _mcp_find_helper || builtin return
+    REPLY=$(_mcp_print_request "$@" | "$_mcp_helper" answer "$_mcp_stamp") || _mcp_refuse_helper || builtin return
+    builtin eval "$REPLY"
 }
 
 # For mcp_args, the record also shows the attributes of the variables to assign.
@@ -294,60 +301,48 @@ _mcp_redirect() {
 
 # _mcp_guard_stdout ARGUMENT...
 # In a script that a host has surely started as a server, points stdout at stderr until it serves.
-# The client then waits at descriptor 39, and 40 is a copy of what took its place.
 _mcp_guard_stdout() {
     [[ ($# == 0 || $# == 1 && $1 == serve) && $BASH_SUBSHELL == 0 && -z ${_mcp_is_guarding-} &&
         (-p /dev/fd/0 || -S /dev/fd/0) ]] || builtin return 0
-    # A script that has started itself again finds them there, whatever became of its environment.
-    if [[ (-p /dev/fd/39 || -S /dev/fd/39) && /dev/fd/1 -ef /dev/fd/40 ]]; then
-        _mcp_is_guarding=1
-        builtin return 0
-    fi
+    # The client waits at descriptor 39. With 40 a copy of stdout, a script that has started
+    # itself again can tell so, whatever became of its environment.
+    [[ ! (-p /dev/fd/39 || -S /dev/fd/39) || ! /dev/fd/1 -ef /dev/fd/40 ]] || _mcp_is_guarding=1
     [[ (-p /dev/fd/1 || -S /dev/fd/1) && ! -e /dev/fd/39 && ! -e /dev/fd/40 ]] || builtin return 0
-    builtin local _mcp_text="$0"
-    builtin local -a _mcp_fds
+    builtin local _mcp_text="$0" _mcp_fds _mcp_restarts='exec |([^e=f[] |[^m]e |[^ "])"?[$][{]?(0|BASH_SOURCE)'
     [[ -f $_mcp_text ]] || _mcp_text=${OLDPWD-}/$0
     [[ ${BASH_SOURCE[${#BASH_SOURCE[@]} - 1]} == "$0" && -f $_mcp_text && -r $_mcp_text ]] || builtin return 0
-    { _mcp_text=$'\n'$(<"$_mcp_text")$'\n'; } 2>/dev/null
-    _mcp_text_serves "$@" && _mcp_was_started_with "$@" && _mcp_find_descriptors 2 39 || builtin return 0
-    # Unless the script may start itself again, the programs that it starts must not hold the client's
-    # pipe open. Bash's own saved copy of stdout closes on exec, and so does a copy of that copy.
-    case ${_mcp_text/dirname \"\$/} in
-    *exec\ * | *\$0* | *\$\{0* | *\$\{BASH_SOURCE* | *\$BASH_SOURCE*) _mcp_redirect '39>&1' ;;
-    *) _mcp_find_descriptors 1 10 && _mcp_redirect "39>&${_mcp_fds[0]}" >&2 ;;
-    esac
-    _mcp_redirect '1>&2 40>&2'
+    { _mcp_text=$'\n'$(<"$_mcp_text"); } 2>/dev/null
+    _mcp_text_ends_by_serving "$@" && _mcp_find_descriptors 2 39 && _mcp_find_descriptors 1 10 || builtin return 0
+    if [[ $_mcp_text == *"/${0##*/}"* || $_mcp_text =~ $_mcp_restarts ]]; then
+        _mcp_redirect '39>&1 40>&2'
+    else
+        # Bash's own saved copy of stdout closes on exec, and so does a copy of that copy.
+        # A program that the script starts then cannot hold the client's pipe open.
+        _mcp_redirect "39>&${_mcp_fds[0]}" >&2
+    fi
+    _mcp_redirect '1>&2'
     _mcp_is_guarding=1
 }
 
-# Whether _mcp_text serves on the streams that it was given, and shows no sign of anything else.
-_mcp_text_serves() {
-    builtin local _mcp_serves=$'\n([^#\n]*([;{)]|&&|[|][|]|then|else))?[ \t]*run_mcp_(server|cli)'
-    _mcp_serves+=$'( +("?[$][{]?@[}]?"?|serve))? *(2>[^|\n]*)?[;#}\r\n]'
-    # It may pipe into a server, write one as a here-document, or restart by a way that loses descriptors.
-    builtin local _mcp_doubts=$'([^|][|]|[(])[[:space:]\\]*run_mcp_|run_mcp_[^\n]*\n[A-Z]+\n|[ \t\n]mcp[)]'
-    _mcp_doubts+=$'|(exec|sudo|doas) ([^\n]|\\\\\n)*[$][{]?(0|BASH_SOURCE)'
-    # Or serving may be one command among others.
-    (($#)) || _mcp_doubts+=$'|run_mcp_[^\n]*[[:space:]]*;;|=[ "\']*serve[^a-z]'
-    [[ $_mcp_text =~ $_mcp_serves && ! $_mcp_text =~ $_mcp_doubts ]]
-}
-
-# The script may have shifted its arguments away before it sourced us.
-_mcp_was_started_with() {
-    [[ $_mcp_text == *shift* || $_mcp_text == *set\ --* ]] || builtin return 0
-    builtin local _mcp_words='' REPLY
-    if [[ -r /proc/$$/cmdline ]]; then
-        while builtin read -rd ''; do _mcp_words+=" $REPLY"; done </proc/$$/cmdline
-    else
-        _mcp_words=$(builtin command -p ps -ww -o args= -p "$$") || builtin return 1
-    fi
-    [[ $_mcp_words == *" $0${1+ $1}" ]]
+# Whether the last command of _mcp_text serves: itself, through main, or behind a test of BASH_SOURCE.
+_mcp_text_ends_by_serving() {
+    builtin local _mcp_serve='run_mcp_(server|cli)( +("?[$][{]?@[}]?"?|serve))?' _mcp_gap='[;[:space:]]*'
+    builtin local _mcp_main="main *(\(\))? *[{]([^}]|[\$][{][^}]*[}])*$_mcp_serve${_mcp_gap}[}]"
+    builtin local _mcp_rest=$'[^\n]*' _mcp_code=$'\n([^#\n]*[^[:alnum:]_#])?' _mcp_last _mcp_doubt
+    [[ ! $_mcp_text =~ $_mcp_main ]] || _mcp_serve="($_mcp_serve|main( \"[\$]@\")?)"
+    _mcp_last=$'\n([^#\n]*;)?[ \t]*'$_mcp_serve$'( 2>[^|\n]*)?'
+    _mcp_last+="|BASH_SOURCE$_mcp_rest((&&|[|][|]) *$_mcp_serve|then$_mcp_gap$_mcp_serve${_mcp_gap}fi)"
+    (($# == 0)) || _mcp_last+="|serve[)]$_mcp_gap$_mcp_serve${_mcp_gap}.*esac"
+    _mcp_last="($_mcp_last)$_mcp_gap(#$_mcp_rest$_mcp_gap)*\$"
+    # It may have shifted its arguments away, lay pipes of its own, or restart by a way that loses descriptors.
+    _mcp_doubt="$_mcp_code(shift|set --)([^[:alnum:]].*)?$_mcp_code(source|[.]) "
+    _mcp_doubt+=$'|exec 1?&?>|[^|][|][[:space:]\\]*run_mcp_|[$]0"? "[$]@"[^|\n]*[|][^|]'
+    _mcp_doubt+="|(exec|sudo|doas) ${_mcp_rest}[\$][{]?(0|BASH_SOURCE)"
+    [[ $_mcp_text =~ $_mcp_last && ! $_mcp_text =~ $_mcp_doubt ]]
 }
 
 _mcp_release_stdout() {
-    [[ -n ${_mcp_is_guarding-} ]] || builtin return 0
-    [[ ! /dev/fd/1 -ef /dev/fd/40 ]] || _mcp_redirect '1>&39'
-    _mcp_redirect '39>&- 40>&-'
+    [[ -z ${_mcp_is_guarding-} ]] || _mcp_redirect '1>&39 39>&- 40>&-'
     _mcp_is_guarding=
 }
 
@@ -426,4 +421,11 @@ _mcp_refuse_helper() {
     builtin return 1
 }
 
+_mcp_check_line_ends() {
+    builtin local REPLY=''
+    [[ ! -f $1 || ! -r $1 ]] || builtin read -r <"$1" || builtin true
+    [[ $REPLY != *$'\r' ]] || _mcp_tell "mcpserver_core: $1 has CRLF line ends, which Bash cannot read; save it with LF"
+}
+
+_mcp_check_line_ends "${BASH_SOURCE[1]-}"
 _mcp_guard_stdout "$@"

@@ -29,9 +29,9 @@ use dispatch::{Dispatcher, Engine};
 use exec::group::{self, Group, Groups, Session};
 use exec::nesting::Marker;
 use exec::{Runner, ServerShell, call_dir};
-use shell::{Mode, Order, Records, Request, STAMP};
+use shell::{Mode, Records, Request, STAMP};
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::rc::Rc;
 use util::{json, log, text};
@@ -44,7 +44,8 @@ fn main() -> ExitCode {
         _ if !json::is_faithful() => {
             Err("rebuild this helper with the serde_json features preserve_order and arbitrary_precision".to_owned())
         }
-        ["engine" | "answer" | "sweep" | "expire", stamp, ..] if stamp != STAMP => {
+        ["sandbox", STAMP, ..] => Ok(exec::sandbox::run(&words[2..])),
+        ["engine" | "sandbox" | "answer" | "sweep" | "expire", stamp, ..] if stamp != STAMP => {
             Err(format!("this helper is version {STAMP}, but the shim is version {stamp}"))
         }
         ["engine", _, stdout, _] => {
@@ -52,7 +53,7 @@ fn main() -> ExitCode {
         }
         ["answer", _] => Ok(answer()),
         ["sweep", _, _] => Ok(sweep(words[2].as_ref())),
-        ["expire", _, pid] => Ok(expire(pid)),
+        ["expire", _, pid, _] => Ok(expire(pid, words[3].as_ref())),
         _ => Err("this is the helper that mcpserver_core.sh starts. Source that file in a Bash script.".to_owned()),
     };
     let status = status.map_err(|message| log::tell(&message)).unwrap_or(2);
@@ -69,12 +70,17 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
     let (mut shell, script) = ServerShell::greet(tmpdir)?;
     let script = Rc::new(script);
     let catalog = Catalog::new(script.clone(), |names| shell.inspect(names));
-    log::configure(&catalog.settings.log_files, catalog.settings.logs_to_stderr);
+    let absolute = |paths: &[PathBuf]| paths.iter().map(|path| script.current_dir.join(path)).collect::<Vec<_>>();
+    log::configure(
+        absolute(&catalog.settings.log_files),
+        catalog.settings.logs_to_stderr,
+        absolute(&script.unwritable_logs),
+    );
     let operand = |index: usize| script.operands.get(index).map(String::as_str);
     let is_check = script.mode == Mode::Cli && operand(0) == Some("check");
     if !catalog.startup_errors.is_empty() && !is_check {
         catalog.startup_errors.iter().for_each(|error| log::tell(error));
-        shell.order(Order::Dismiss { status: 1, signal: None });
+        shell.dismiss(1, None, &script);
         return Ok(0);
     }
     let outer_call_dir = script.outer_call_dir.as_deref().filter(|path| call_dir::is_named_like_one(path));
@@ -111,9 +117,15 @@ fn sweep(prefix: &Path) -> u8 {
 }
 
 /// Gives the script's EXIT trap its grace. Returns 3 if it had to be killed.
-fn expire(pid: &str) -> u8 {
+fn expire(pid: &str, prefix: &Path) -> u8 {
     sys::ignore_signals();
     let session = Session::current();
+    if std::env::args_os()
+        .next()
+        .is_some_and(|own| own.as_encoded_bytes().starts_with(prefix.as_os_str().as_encoded_bytes()))
+    {
+        call_dir::sweep(prefix, session, group::GRACE);
+    }
     let Some(trap) = pid.parse().ok().and_then(|pid| Group::led_by(pid, session)) else { return 0 };
     if group::wait_until(group::GRACE, || !trap.leader_lives()) {
         return 0;

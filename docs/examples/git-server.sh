@@ -1,25 +1,22 @@
 #!/usr/bin/env bash
 # Lets a model read the git repository that the server starts in. Needs no jq.
-source "$(dirname "$0")/../../shim/mcpserver_core.sh"
+source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../../shim/mcpserver_core.sh"
 
-MCP_MAX_PARALLEL=4 MCP_TOOL_TIMEOUT=30 MCP_MAX_OUTPUT_BYTES=100000
+MCP_MAX_PARALLEL=4 MCP_CALL_TIMEOUT=30 MCP_MAX_OUTPUT_BYTES=100000
 mcp_define_server '{"serverInfo": {"name": "git", "version": "1.0.0"},
     "instructions": "Read-only access to the git repository of the current project."}'
-
-# A revision may not start with a dash, or git would take it for an option.
-not_an_option='{"pattern": "^[^-]"}'
 
 mcp_tool history "Recent commits, newest first" --read-only \
     'author?                          Only commits by this author' \
     'limit:integer=20 {"minimum": 1}  How many' \
     'format:oneline|full=oneline      How much detail' \
-    'paths:string[]?                  Only commits that touch these files'
+    'paths:path[]?                    Only commits that touch these files'
 tool_history() { git log ${author:+--author="$author"} -n "$limit" --format="$format" -- "${paths[@]}"; }
 
 mcp_tool diff "What has changed since a revision" --read-only \
-    "since=HEAD $not_an_option  The revision to compare with" \
-    'summary:flag               Only count the changed lines' \
-    'paths:string[]?            Only these files'
+    'since:operand=HEAD  The revision to compare with' \
+    'summary:flag        Only count the changed lines' \
+    'paths:path[]?       Only these files'
 tool_diff() { git diff --no-ext-diff ${summary:+--stat} "$since" -- "${paths[@]}"; }
 
 mcp_tool status "The current branch and the changed files" --read-only --output '{
@@ -28,7 +25,7 @@ mcp_tool status "The current branch and the changed files" --read-only --output 
                    "changed": {"type": "array", "items": {"type": "string"}}}}'
 tool_status() {
     local entry changed=() clean=true
-    git status --porcelain --no-renames -z >"$MCP_CALL_TMPDIR/status" || return
+    git status --porcelain --no-renames -z >"$MCP_CALL_TMPDIR/status"
     while IFS= read -r -d '' entry; do
         changed+=("${entry:3}") clean=false
     done <"$MCP_CALL_TMPDIR/status"
@@ -36,11 +33,11 @@ tool_status() {
 }
 
 mcp_tool file "A file as it was at a revision; an image comes as an image" --read-only \
-    'path                          From the top of the repository' \
-    "revision=HEAD $not_an_option  The commit, branch or tag"
+    'path:operand           From the top of the repository' \
+    'revision:operand=HEAD  The commit, branch or tag'
 tool_file() {
     local copy=$MCP_CALL_TMPDIR/${path##*/}
-    git cat-file blob "$revision:$path" >"$copy" || return
+    git cat-file blob "$revision:$path" >"$copy"
     case $path in
     *.png | *.jpg | *.jpeg | *.gif | *.webp) mcp_attach "$copy" ;;
     *) cat "$copy" ;;

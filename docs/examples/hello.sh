@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-source "$(dirname "$0")/../../shim/mcpserver_core.sh"
+source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../../shim/mcpserver_core.sh"
 
 mcp_tool greet "Say hello" --read-only 'name Who to greet'
 tool_greet() { echo "Hello, $name"; }

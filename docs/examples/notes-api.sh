@@ -2,10 +2,10 @@
 # One file that is both a command-line client and an MCP server for an HTTP API of notes.
 #
 #   NOTES_URL=http://127.0.0.1:8080 ./notes-api.sh call get_note --id 7
-source "$(dirname "$0")/../../shim/mcpserver_core.sh"
+source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../../shim/mcpserver_core.sh"
 
 # The router reports each request on stderr, which is not for the model to read.
-MCP_TOOL_STDERR=log MCP_TOOL_TIMEOUT=60
+MCP_TOOL_STDERR=log MCP_CALL_TIMEOUT=60
 
 mcp_define_server '{"serverInfo": {"name": "notes", "version": "1.0.0"}}'
 

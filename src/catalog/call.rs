@@ -1,13 +1,15 @@
 //! A call of a tool, from its name to a job that may run.
 
+use super::parameter::Guard;
 use super::result::{Answer, error_result};
 use super::{Catalog, Refusal, Tool};
 use crate::exec::JobSpec;
-use crate::schema::{Rejection, Validation};
+use crate::schema::{Checked, Reading, Rejection, Validation};
 use crate::shell::variables::{self, Variable};
 use crate::shell::{self, BEFORE_HOOK};
-use crate::util::{json, log};
+use crate::util::{json, log, text};
 use serde_json::Value;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 /// Linux's limit on one argument of a program, less its NUL.
@@ -25,14 +27,12 @@ pub struct ToolCall {
 pub struct Terms {
     pub max_reply_bytes: usize,
     pub wants_progress: bool,
-    /// Otherwise structured content must be an object.
-    pub takes_any_structure: bool,
 }
 
 impl ToolCall {
     /// A call that must not run gets its answer.
     pub fn admit(catalog: &Catalog, name: &str, arguments: &Value, terms: Terms) -> Result<ToolCall, Answer> {
-        log::info(format_args!("Handling tools/call: {name}"));
+        log::info(format_args!("Handling tools/call: {}", text::clip(name, 200)));
         let declared = catalog.named(name);
         if !declared.first().map_or(shell::is_identifier(name), |tool| tool.has_callable_name()) {
             return Err(Err(Refusal::InvalidParams(format!("Invalid tool name: {name}"))));
@@ -48,12 +48,15 @@ impl ToolCall {
         Ok(ToolCall { tool: tool.clone(), terms })
     }
 
-    pub fn rejected(&self, rejection: Rejection) -> Answer {
-        reject(&self.tool.name, diagnostic(&self.tool.name, rejection))
+    /// Takes the verdict of `validate`. A call that must not run gets its answer.
+    pub fn job(&self, checked: Checked, catalog: &Catalog) -> Result<JobSpec, Answer> {
+        let name = &self.tool.name;
+        let resolved = conclude(&self.tool, &checked, catalog).map_err(|diagnostic| reject(name, diagnostic))?;
+        let job = self.job_for(&checked.value, &resolved, catalog);
+        job.map_err(|cause| Ok(error_result(format!("Cannot run {name}: {cause}."))))
     }
 
-    /// `arguments` have passed the schema.
-    pub fn job(&self, arguments: &Value, catalog: &Catalog) -> Result<JobSpec, String> {
+    fn job_for(&self, arguments: &Value, resolved: &[Option<Value>], catalog: &Catalog) -> Result<JobSpec, String> {
         let (tool, script) = (&self.tool, &catalog.script);
         if let Some(cause) = tool.output().and_then(|schema| schema.errors.first()) {
             return Err(format!("its outputSchema cannot be enforced: {cause}"));
@@ -65,12 +68,12 @@ impl ToolCall {
                 "its arguments are too large: {length} bytes, where a provider's command line takes at most {MAX_PROVIDER_ARGUMENTS}"
             ));
         }
-        let variables = tool.parameters.iter().map(|parameter| Variable {
+        let variables = tool.parameters.iter().zip(resolved).map(|(parameter, resolved)| Variable {
             name: &parameter.variable,
             label: &parameter.name,
             kind: parameter.kind,
             is_list: parameter.is_list,
-            value: arguments.get(&parameter.name).or(parameter.default.as_ref()),
+            value: resolved.as_ref().or(arguments.get(&parameter.name)).or(parameter.default.as_ref()),
         });
         // A listed tool is never a hook: it may run only validated, and on its own arguments.
         let cancel_hook = Some(format!("{}_cancel", tool.name)).filter(|name| catalog.named(name).is_empty());
@@ -83,33 +86,64 @@ impl ToolCall {
             cancel_hook: cancel_hook.map(|name| format!("tool_{name}")).filter(|function| script.defines(function)),
             splits_stderr: catalog.settings.logs_tool_stderr || tool.provider.is_some() || tool.output().is_some(),
             wants_progress: self.terms.wants_progress,
+            errexit: tool.errexit,
             timeout: tool.limits(&catalog.settings)?.timeout,
             files: catalog.orphaned_files(),
         })
     }
 }
 
-pub fn validate(tool: &Tool, arguments: Value) -> Validation {
-    Validation::start(tool.input(), &tool.entry["inputSchema"], arguments, "arguments")
+/// Its verdict is for `conclude`.
+pub fn validate(tool: &Tool, arguments: Value, catalog: &Catalog) -> Validation {
+    let is_loose = tool.is_inline || catalog.settings.has_loose_arguments;
+    let reading = if is_loose { Reading::LooseArguments } else { Reading::Arguments };
+    Validation::start(tool.input(), &tool.entry["inputSchema"], arguments, reading)
 }
 
 /// `validate_tool_arguments`. An error is the diagnostic.
-pub fn validate_text(catalog: &Catalog, name: &str, arguments: &str) -> Result<Validation, String> {
+pub fn validate_text(catalog: &Catalog, name: &str, arguments: &str) -> Result<(Rc<Tool>, Validation), String> {
     check_list(catalog, name)?;
     let arguments = json::parse(arguments).map_err(|_| cannot_validate(name, UNDECIDED))?;
     let tool = declaration(catalog, name)?;
-    check_shape(&arguments).map(|()| validate(tool, arguments))
+    check_shape(&arguments).map(|()| (tool.clone(), validate(tool, arguments, catalog)))
 }
 
-pub fn diagnostic(name: &str, rejection: Rejection) -> String {
-    match rejection {
-        Rejection::Invalid(diagnostic) => diagnostic,
-        Rejection::Undecided(cause) => cannot_validate(name, &format!("{UNDECIDED} {cause}")),
+/// Applies the guards to arguments that fit the schema. Returns each parameter's path, where it is one.
+pub fn conclude(tool: &Tool, checked: &Checked, catalog: &Catalog) -> Result<Vec<Option<Value>>, String> {
+    match &checked.verdict {
+        Ok(()) => {}
+        Err(Rejection::Invalid(diagnostic)) => return Err(diagnostic.clone()),
+        Err(Rejection::Undecided(cause)) => return Err(cannot_validate(&tool.name, &format!("{UNDECIDED} {cause}"))),
+    }
+    let mut resolved = Vec::new();
+    for parameter in &tool.parameters {
+        let Some(value) = checked.value.get(&parameter.name).or(parameter.default.as_ref()) else {
+            resolved.push(None);
+            continue;
+        };
+        let root = (parameter.guard == Guard::Path).then(|| root(tool, catalog)).transpose();
+        let root = root.map_err(|cause| cannot_validate(&tool.name, &format!("{cause}.")))?;
+        resolved.push(parameter.guard(value, root.as_deref()).map_err(|entry| format!("Invalid value(s): {entry}."))?);
+    }
+    Ok(resolved)
+}
+
+/// The folder that the tool's paths must stay inside, with no links in it.
+pub(super) fn root(tool: &Tool, catalog: &Catalog) -> Result<PathBuf, String> {
+    let given = catalog.script.start_dir.join(tool.root.as_deref().unwrap_or(".".as_ref()));
+    match given.canonicalize() {
+        Ok(root) if root == Path::new("/") && tool.root.as_ref().is_none_or(|root| root.is_relative()) => {
+            Err("the server started in /, which would allow every path; give its mcp_tool an absolute --root DIR"
+                .into())
+        }
+        Ok(root) if root.is_dir() => Ok(root),
+        Ok(root) => Err(format!("its root {} is not a folder", root.display())),
+        Err(error) => Err(format!("its root {} cannot be used: {}", given.display(), text::reason(&error))),
     }
 }
 
 fn reject(name: &str, diagnostic: String) -> Answer {
-    log::error(format_args!("Tool {name} argument validation failed: {diagnostic}"));
+    log::error(format_args!("Tool {name} argument validation failed"));
     Ok(error_result(diagnostic))
 }
 
@@ -122,7 +156,7 @@ fn check_list(catalog: &Catalog, name: &str) -> Result<(), String> {
     catalog.list_flaw().map_or(Ok(()), |flaw| Err(cannot_validate(name, &cause(flaw))))
 }
 
-fn declaration<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Tool, String> {
+fn declaration<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Rc<Tool>, String> {
     let list = catalog.list_name();
     let cause = match catalog.named(name) {
         [] => format!("the tool list at {list} does not declare it."),
@@ -131,7 +165,12 @@ fn declaration<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Tool, String>
             format!("the tool list at {list} declares it more than once.")
         }
         [tool, ..] if tool.entry["inputSchema"].is_null() => {
-            format!("its entry in {list} declares no inputSchema.")
+            let fix =
+                tool.misnamed_schema().map(|key| format!(" Rename its key {key} to inputSchema.")).unwrap_or_default();
+            format!(
+                "its entry in {} declares no inputSchema.{fix}",
+                if tool.provider.is_some() { &tool.source } else { &list }
+            )
         }
         [tool, ..] => return Ok(tool),
     };

@@ -1,13 +1,15 @@
 //! Reads what a script declares inline: `mcp_tool`, `mcp_define_tools`, `mcp_define_server`.
 
-use super::settings;
-use super::tool::{self, Parameter, Tool};
-use crate::schema::{self, Rejection};
-use crate::shell::variables::{self, Kind};
-use crate::shell::{Declaration, DeclaredVariables, Script};
+use super::parameter::{self, Guard};
+use super::settings::{self, ENDS_IN_CR};
+use super::tool::{self, Tool};
+use crate::shell::{Declaration, DeclaredVariables, Mode, Script};
 use crate::util::json;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+const OPTIONS: &str = "--read-only, --destructive, --title, --timeout, --output, --root or --entry";
 
 #[derive(Default)]
 pub struct Declared {
@@ -20,11 +22,14 @@ pub struct Declared {
 
 pub fn read(script: &Script) -> Declared {
     let mut declared = Declared::default();
-    for Declaration { function, place, words } in &script.declarations {
+    for declaration @ Declaration { function, place, words, .. } in &script.declarations {
         declared.has_tools |= function != "mcp_define_server";
         let mut errors = Vec::new();
         let done = match function.as_str() {
-            "mcp_tool" => declared.tool(place, words, &mut errors),
+            "mcp_tool" if words.last().is_some_and(|word| word.ends_with('\r')) => {
+                Err(format!("its line {ENDS_IN_CR}"))
+            }
+            "mcp_tool" => declared.tool(declaration, &mut errors),
             _ => declared.document(function, place, words),
         };
         errors.extend(done.err());
@@ -34,18 +39,26 @@ pub fn read(script: &Script) -> Declared {
 }
 
 impl Declared {
-    /// Asks which parameters share a name with a variable of the script, and notes those that may not.
-    pub fn check_variables(&mut self, inspect: impl FnOnce(&[&str]) -> DeclaredVariables) -> DeclaredVariables {
-        let parameters =
-            || self.tools.iter().flat_map(|tool| tool.parameters.iter().map(move |it| (tool, &*it.variable)));
-        let names: BTreeSet<_> = parameters().map(|(_, name)| name).collect();
-        let variables = inspect(&Vec::from_iter(names));
-        for (tool, name) in parameters().filter(|(_, name)| variables.get(name).is_some_and(|it| it.is_read_only())) {
-            let place = &tool.source;
-            self.errors
-                .push(format!("{place}: mcp_tool: the script has a read-only variable {name}; rename one of the two"));
+    pub fn variable_names(&self) -> Vec<&str> {
+        let parameters = self.tools.iter().flat_map(|tool| &tool.parameters);
+        Vec::from_iter(parameters.map(|parameter| parameter.variable.as_str()).collect::<BTreeSet<_>>())
+    }
+
+    /// A model's value must not take the place of the author's, as in a guard that reads `$root`.
+    pub fn check_variables(&mut self, variables: &DeclaredVariables, script: &Script) {
+        // The variables of a test, or of an outer call, are not the server's.
+        let is_starting = matches!(script.mode, Mode::Serve | Mode::Cli) && !script.is_inside_call;
+        for tool in &self.tools {
+            for name in tool.parameters.iter().map(|parameter| &parameter.variable) {
+                let kind = match variables.get(name) {
+                    Some(variable) if variable.is_read_only() => "read-only variable",
+                    Some(variable) if variable.is_set && !variable.is_exported() && is_starting => "variable",
+                    _ => continue,
+                };
+                let fix = "which its parameter would replace; rename one of the two";
+                self.errors.push(format!("{}: mcp_tool: the script has a {kind} {name}, {fix}", tool.source));
+            }
         }
-        variables
     }
 
     fn document(&mut self, function: &str, place: &str, words: &[String]) -> Result<(), String> {
@@ -64,38 +77,34 @@ impl Declared {
         Ok(())
     }
 
-    fn tool(&mut self, place: &str, words: &[String], errors: &mut Vec<String>) -> Result<(), String> {
-        let (name, description, rest) = match words {
+    fn tool(&mut self, declaration: &Declaration, errors: &mut Vec<String>) -> Result<(), String> {
+        let (name, description, rest) = match &declaration.words[..] {
             [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
             _ => return Err("give it a name and then a description".into()),
         };
-        let mut entry = json!({"name": name, "description": description});
-        let (mut properties, mut required, mut parameters) = (Map::new(), Vec::new(), Vec::<Parameter>::new());
-        let mut rest = rest.iter();
+        let mut options =
+            Options { entry: json!({"name": name, "description": description}), extra: Vec::new(), root: None };
+        let (mut specs, mut rest) = (Vec::new(), rest.iter());
         while let Some(word) = rest.next() {
-            if word.starts_with("--") {
-                errors.extend(option(&mut entry, word, &mut rest).err());
-                continue;
-            }
-            match parameter(word) {
-                Ok((new, ..)) if parameters.iter().any(|known| known.variable == new.variable) => {
-                    errors.push(format!("two parameters are named {}; rename one", new.variable));
-                }
-                Ok((new, schema, is_required)) => {
-                    required.extend(is_required.then(|| new.name.clone()));
-                    properties.insert(new.name.clone(), schema);
-                    parameters.push(new);
-                }
-                Err(error) => errors.push(format!("parameter '{}': {error}", word.trim())),
+            match word.starts_with('-') {
+                true => errors.extend(options.read(word, &mut rest).err()),
+                false => specs.push(word.as_str()),
             }
         }
-        entry["inputSchema"] = json!({"type": "object", "properties": properties});
-        if !required.is_empty() {
-            entry["inputSchema"]["required"] = required.into();
+        let parameter::List { parameters, schema, mut warnings } = parameter::read_all(specs, errors);
+        let Options { mut entry, extra, root } = options;
+        entry["inputSchema"] = schema;
+        extra.into_iter().for_each(|extra| json::merge(&mut entry, extra));
+        if root.is_some() && !parameters.iter().any(|parameter| parameter.guard == Guard::Path) {
+            errors.push("--root confines only parameters of type path, and there is none".into());
         }
-        entry["inputSchema"]["additionalProperties"] = false.into();
-        let mut tool = Tool::new(entry, place, 0);
-        (tool.is_inline, tool.parameters) = (true, parameters);
+        if parameter::looks_like_one(description) {
+            warnings.push("its description looks like a parameter; the description comes first".into());
+        }
+        let mut tool = Tool::new(entry, &declaration.place, 0);
+        (tool.is_inline, tool.errexit) = (true, declaration.errexit);
+        (tool.parameters, tool.root, tool.warnings) = (parameters, root, warnings);
+        errors.extend(tool.defect().map(|defect| format!("clients would refuse its entry: {defect}")));
         if !tool.has_callable_name() {
             return Err(format!(
                 "the name '{name}' must start with a letter or _, and hold only letters, digits, _, - and ."
@@ -109,128 +118,50 @@ impl Declared {
     }
 }
 
-fn option<'a>(entry: &mut Value, word: &'a str, rest: &mut impl Iterator<Item = &'a String>) -> Result<(), String> {
-    let (option, attached) = word.split_once('=').map_or((word, None), |(option, value)| (option, Some(value)));
-    let mut value = || attached.or_else(|| rest.next().map(String::as_str)).ok_or(format!("{option} needs a value"));
-    match option {
-        "--read-only" if attached.is_none() => entry["annotations"]["readOnlyHint"] = true.into(),
-        "--destructive" if attached.is_none() => entry["annotations"]["destructiveHint"] = true.into(),
-        "--title" => entry["title"] = value()?.into(),
-        "--timeout" => {
-            let seconds = settings::seconds(value()?).map_err(|rule| format!("--timeout {rule}"))?;
-            entry["_meta"][tool::TIMEOUT] = json::parse(seconds.as_secs_f64().to_string()).unwrap_or_default();
-        }
-        "--output" => {
-            let schema = json::parse(value()?).map_err(|error| format!("--output is not JSON: {error}"))?;
-            if schema["type"] != "object" {
-                return Err("the --output schema must have \"type\":\"object\"".into());
-            }
-            enforceable(&schema)?;
-            entry["outputSchema"] = schema;
-        }
-        _ => {
-            return Err(format!(
-                "unknown option {word}; use --read-only, --destructive, --title, --timeout or --output"
-            ));
-        }
-    }
-    match (&entry["annotations"]["readOnlyHint"], &entry["annotations"]["destructiveHint"]) {
-        (Value::Bool(true), Value::Bool(true)) => Err("a tool cannot be both --read-only and --destructive".into()),
-        _ => Ok(()),
-    }
+/// The options of one `mcp_tool`.
+struct Options {
+    entry: Value,
+    /// To merge into the finished entry.
+    extra: Vec<Value>,
+    root: Option<PathBuf>,
 }
 
-/// Parses `name[:type][?|=default] [{keywords}] description`.
-/// Returns the parameter, its schema, and whether it is required.
-fn parameter(text: &str) -> Result<(Parameter, Value, bool), String> {
-    let (name, rest) = take_word(text.trim(), ":?=");
-    let (declared, rest) = rest.strip_prefix(':').map_or(("string", rest), |rest| take_word(rest, "?="));
-    let variable = name.replace('-', "_");
-    variables::check_name(&variable)?;
-    let (base, is_list) = declared.strip_suffix("[]").map_or((declared, false), |base| (base, true));
-    let (mut schema, kind) = match base {
-        "string" | "number" | "boolean" | "object" => (json!({"type": base}), Kind::Text),
-        "integer" => (json!({"type": base}), Kind::Int),
-        "flag" => (json!({"type": "boolean"}), Kind::Flag),
-        _ if base.contains('|') && base.split('|').all(|member| !member.is_empty()) => {
-            (json!({"type": "string", "enum": base.split('|').collect::<Vec<_>>()}), Kind::Text)
-        }
-        _ => {
-            return Err(format!(
-                "unknown type '{declared}'; use string, integer, number, boolean, flag, object or a|b|c, with or without []"
-            ));
-        }
-    };
-    let is_text = schema["type"] == "string";
-    if is_list {
-        schema = json!({"type": "array", "items": schema});
-    }
-    let is_required = base != "flag" && !rest.starts_with(['?', '=']);
-    let (default, rest) = match rest.strip_prefix('=') {
-        Some(rest) => default(rest, is_text, is_list).map(|(value, rest)| (Some(value), rest))?,
-        None => (None, rest.strip_prefix('?').unwrap_or(rest)),
-    };
-    if rest.starts_with(|c: char| !c.is_whitespace()) {
-        return Err("write name[:type][?|=default], then a space, then the description".into());
-    }
-    let mut description = rest.trim();
-    if description
-        .strip_prefix('{')
-        .is_some_and(|inside| inside.trim_start().starts_with(['"', '}']) || take_word(inside, ":}").1.starts_with(':'))
-    {
-        let (keywords, rest) =
-            json::parse_start(description).map_err(|error| format!("its keywords are not JSON: {error}"))?;
-        for (keyword, value) in keywords.as_object().into_iter().flatten() {
-            // On a list, what can only constrain a single value goes to its items.
-            let for_items = is_list && ITEM_KEYWORDS.split(' ').any(|known| known == keyword);
-            (if for_items { &mut schema["items"] } else { &mut schema })[keyword] = value.clone();
-        }
-        description = rest.trim();
-    }
-    if description.starts_with("= ") || ends_in_keywords(description) {
-        return Err("write name[:type][?|=default] with no spaces, then any {keywords}, then the description".into());
-    }
-    if !description.is_empty() {
-        schema["description"] = description.into();
-    }
-    let compiled = enforceable(&schema)?;
-    if let Some(default) = &default {
-        schema["default"] = default.clone();
-        if let Err(Rejection::Invalid(why) | Rejection::Undecided(why)) = schema::check(&compiled, default, name) {
-            return Err(format!("its default does not fit. {why}"));
-        }
-    }
-    Ok((Parameter { name: name.into(), variable, kind, is_list, default }, schema, is_required))
-}
-
-/// Keywords after the description would be taken for text, and enforce nothing.
-fn ends_in_keywords(description: &str) -> bool {
-    let ending = description.find(" {").and_then(|start| json::parse(&description[start..]).ok());
-    ending.is_some_and(|ending| ITEM_KEYWORDS.split(' ').any(|keyword| ending.get(keyword).is_some()))
-}
-
-const ITEM_KEYWORDS: &str = "enum pattern minLength maxLength format minimum maximum exclusiveMinimum \
-    exclusiveMaximum multipleOf properties required additionalProperties";
-
-/// A default ends at a space, unless it is JSON in quotes, brackets or braces.
-fn default(text: &str, is_text: bool, is_list: bool) -> Result<(Value, &str), String> {
-    let (value, rest) =
-        if text.starts_with('"') || text.starts_with('[') && is_list || text.starts_with('{') && !is_text {
-            json::parse_start(text).map_err(|error| format!("its default is not JSON: {error}"))?
-        } else {
-            match take_word(text, "") {
-                ("", rest) if is_list => (json!([]), rest),
-                (word, rest) => (json::parse(word).ok().filter(|_| !is_text).unwrap_or(word.into()), rest),
-            }
+impl Options {
+    fn read<'a>(&mut self, word: &'a str, rest: &mut impl Iterator<Item = &'a String>) -> Result<(), String> {
+        let (option, attached) = word.split_once('=').map_or((word, None), |(option, value)| (option, Some(value)));
+        let mut value = || {
+            let next = || rest.next().map(String::as_str).filter(|next| !next.starts_with("--"));
+            attached.or_else(next).filter(|value| !value.is_empty()).ok_or(format!("{option} needs a value"))
         };
-    Ok((if is_list { json::as_list(&value).into() } else { value }, rest))
-}
-
-fn take_word<'a>(text: &'a str, ends: &str) -> (&'a str, &'a str) {
-    text.split_at(text.find(|c: char| c.is_whitespace() || ends.contains(c)).unwrap_or(text.len()))
-}
-
-fn enforceable(schema: &Value) -> Result<schema::Schema, String> {
-    let mut compiled = schema::compile(schema);
-    compiled.errors.pop().map_or(Ok(compiled), |cause| Err(format!("its schema cannot be enforced: {cause}")))
+        let object = |text| match json::parse(text) {
+            Ok(object @ Value::Object(_)) => Ok(object),
+            Ok(_) => Err(format!("{option} must be a JSON object")),
+            Err(error) => Err(format!("{option} is not JSON: {error}")),
+        };
+        let entry = &mut self.entry;
+        match option {
+            "--read-only" if attached.is_none() => entry["annotations"]["readOnlyHint"] = true.into(),
+            "--destructive" if attached.is_none() => entry["annotations"]["destructiveHint"] = true.into(),
+            "--title" => entry["title"] = value()?.into(),
+            "--timeout" => {
+                let seconds = settings::seconds(value()?).map_err(|rule| format!("--timeout {rule}"))?;
+                entry["_meta"][tool::TIMEOUT] = json::parse(seconds.as_secs_f64().to_string()).unwrap_or_default();
+            }
+            "--output" => {
+                let schema = object(value()?)?;
+                parameter::enforceable(&schema)?;
+                entry["outputSchema"] = schema;
+            }
+            "--root" => self.root = Some(value()?.into()),
+            "--entry" => match object(value()?)? {
+                extra if extra.get("name").is_some() => return Err("--entry cannot change the name".into()),
+                extra => self.extra.push(extra),
+            },
+            _ => return Err(format!("unknown option {word}; use {OPTIONS}")),
+        }
+        match (&entry["annotations"]["readOnlyHint"], &entry["annotations"]["destructiveHint"]) {
+            (Value::Bool(true), Value::Bool(true)) => Err("a tool cannot be both --read-only and --destructive".into()),
+            _ => Ok(()),
+        }
+    }
 }

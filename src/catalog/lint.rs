@@ -1,7 +1,10 @@
 //! Finds what is wrong with a server before a client does. Each finding has its place and fix.
 
-use crate::catalog::Catalog;
+use super::parameter::Guard;
+use super::shape::TOOL;
+use super::{Catalog, call, settings};
 use crate::catalog::tool::Tool;
+use crate::schema;
 use crate::shell::ROUTER;
 use crate::util::{json, log};
 use serde_json::Value;
@@ -9,25 +12,20 @@ use std::collections::HashSet;
 
 #[derive(PartialEq, Clone, Copy)]
 pub enum Level {
-    /// Breaks a tool or the whole list, so a server says so on stderr too.
+    /// Breaks a tool, or lets through what it should not, so a server says so on stderr too.
     Severe,
     Fault,
     Note,
 }
 
 pub fn findings(catalog: &Catalog) -> Vec<(Level, String)> {
-    let broken = catalog.startup_errors.iter().cloned().chain(catalog.read_errors());
-    let mut findings: Vec<_> = broken.map(|text| (Level::Severe, text)).collect();
-    let info = catalog.server_info();
-    if !info["name"].is_string() || !info["version"].is_string() {
-        findings
-            .push((Level::Severe, "serverInfo needs a name and a version, as strings, or clients refuse it".into()));
-    }
+    let mut findings: Vec<_> = severe(catalog).into_iter().map(|text| (Level::Severe, text)).collect();
+    findings.extend(settings::near_misses(&catalog.script.settings).map(|text| (Level::Fault, text)));
     findings.extend(catalog.ignored().map(|text| (Level::Note, text)));
     for tool in catalog.tools() {
-        let place = format!("{}: tool {}", tool.source, if tool.name.is_empty() { &tool.position } else { &tool.name });
-        let found = entry(tool).into_iter().map(|text| (Level::Severe, text)).chain(usage(catalog, tool));
-        findings.extend(found.map(|(level, text)| (level, format!("{place}: {text}"))));
+        let faults = tool_faults(catalog, tool).into_iter().map(|text| (Level::Fault, text));
+        let notes = tool_notes(catalog, tool).into_iter().map(|text| (Level::Note, text));
+        findings.extend(faults.chain(notes).map(|(level, text)| (level, placed(tool, &text))));
     }
     let mut functions: Vec<_> = catalog.script.functions().filter_map(|name| name.strip_prefix("tool_")).collect();
     functions.sort_unstable();
@@ -56,78 +54,122 @@ impl LintReporter {
         if std::mem::replace(&mut self.generation, catalog.generation) == catalog.generation {
             return;
         }
-        let severe = findings(catalog).into_iter().filter(|(level, _)| *level == Level::Severe);
+
         let tell_if_new = |text: &String| {
             if !self.told.contains(text) {
                 log::tell(text);
             }
         };
-        self.told = severe.map(|(_, text)| text).inspect(tell_if_new).collect();
+        self.told = severe(catalog).into_iter().inspect(tell_if_new).collect();
     }
 }
 
-/// What makes the official clients drop the whole list.
-fn entry(tool: &Tool) -> Vec<String> {
-    let Some(entry) = tool.entry.as_object() else {
-        return vec!["the entry is not an object, so clients drop the whole list; remove it".into()];
-    };
-    let mut fixes = Vec::new();
-    let mut expect = |value: Option<&Value>, path: &str, kind: &str| {
-        if value.is_some_and(|value| json::type_name(value) != kind) {
-            fixes.push(format!("{path} must be of type {kind}"));
-        }
-    };
-    expect(Some(&tool.entry["name"]), "name", "string");
-    let members = [
-        ("title", "string"),
-        ("description", "string"),
-        ("annotations", "object"),
-        ("_meta", "object"),
-        ("icons", "array"),
-    ];
-    for (member, kind) in members {
-        expect(entry.get(member), member, kind);
-    }
-    for hint in ["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"] {
-        expect(tool.entry["annotations"].get(hint), hint, "boolean");
-    }
-    let schemas = [("inputSchema", Some(&tool.entry["inputSchema"])), ("outputSchema", entry.get("outputSchema"))];
-    let schemas = schemas.into_iter().filter_map(|(member, schema)| Some((member, schema?)));
-    for (member, schema) in schemas.clone() {
-        expect(schema.get("required"), &format!("{member}.required"), "array");
-        expect(schema.get("properties"), &format!("{member}.properties"), "object");
-        for (name, property) in schema["properties"].as_object().into_iter().flatten().filter(|(_, p)| !p.is_object()) {
-            expect(Some(property), &format!("{member}.properties.{name}"), "object");
-        }
-    }
-    let untyped = schemas.filter(|(_, schema)| schema["type"] != "object");
-    fixes.extend(untyped.map(|(member, _)| format!("{member} must have \"type\":\"object\"")));
-    fixes.into_iter().map(|fix| fix + ", or clients drop the whole list").collect()
+fn placed(tool: &Tool, text: &str) -> String {
+    format!("{}: tool {}: {text}", tool.source, if tool.name.is_empty() { &tool.position } else { &tool.name })
 }
 
-/// What makes this one tool fail, or check less than it seems to.
-fn usage(catalog: &Catalog, tool: &Tool) -> Vec<(Level, String)> {
-    let mut found = Vec::new();
+fn severe(catalog: &Catalog) -> Vec<String> {
+    let mut found: Vec<_> = catalog.startup_errors.iter().cloned().chain(catalog.read_errors()).collect();
+    let config = catalog.config_file.as_ref().map_or("mcp_define_server".into(), |file| file.name());
+    found.extend(catalog.config.faults.iter().map(|fault| format!("{config}: {fault}")));
+    for tool in catalog.tools() {
+        found.extend(severe_in_tool(catalog, tool).iter().map(|text| placed(tool, text)));
+    }
+    found
+}
+
+fn severe_in_tool(catalog: &Catalog, tool: &Tool) -> Vec<String> {
+    let mut found = tool.warnings.clone();
+    found.extend(TOOL.near_misses(&tool.entry, ""));
+    found.extend(tool.defect().map(|defect| format!("{defect}. Clients would refuse the list, so it is left out")));
     for (member, schema) in [("inputSchema", Some(tool.input())), ("outputSchema", tool.output())] {
         let Some(schema) = schema else { continue };
-        found
-            .extend(schema.errors.iter().map(|cause| (Level::Severe, format!("{member} cannot be enforced: {cause}"))));
-        found.extend(schema.ignored.iter().map(|text| (Level::Fault, format!("{member} {text}"))));
+        found.extend(schema.errors.iter().map(|cause| format!("{member} cannot be enforced: {cause}")));
+        found.extend(schema.ignored.iter().map(|text| format!("{member} {text}")));
     }
-    found.extend(tool.limits(&catalog.settings).err().map(|text| (Level::Severe, text)));
+    let is_told = tool.output().is_some_and(|schema| !schema.errors.is_empty());
+    let output_defect = tool.output_defect().filter(|_| !is_told);
+    found.extend(
+        output_defect.map(|defect| format!("clients would refuse its outputSchema, so that is not listed: {defect}")),
+    );
+    found.extend(tool.limits(&catalog.settings).err());
     if let [first, later @ ..] = catalog.named(&tool.name)
         && later.iter().any(|later| std::ptr::eq(&**later, tool))
     {
-        found
-            .push((Level::Severe, format!("duplicate name, first declared in {}; rename or remove one", first.source)));
+        found.push(format!("duplicate name, first declared in {}; rename or remove one", first.source));
     }
     if tool.name.is_empty() {
     } else if !tool.has_callable_name() {
-        let rule = "the name cannot be called; start with a letter or _, and use only letters, digits, _, - and .";
-        found.push((Level::Severe, rule.into()));
-    } else if tool.command(&catalog.script).is_none() {
-        // Servers may share a tools file, and each define only some of its functions.
-        found.push((if tool.source == catalog.list_name() { Level::Fault } else { Level::Severe }, no_function(tool)));
+        found.push(
+            "the name cannot be called; start with a letter or _, and use only letters, digits, _, - and .".into(),
+        );
+    } else if tool.command(&catalog.script).is_none() && !is_in_shared_file(catalog, tool) {
+        found.push(no_function(tool));
     }
     found
+}
+
+/// Servers may share a tools file, and each define only some of its functions.
+fn is_in_shared_file(catalog: &Catalog, tool: &Tool) -> bool {
+    tool.source == catalog.list_name()
+}
+
+fn tool_faults(catalog: &Catalog, tool: &Tool) -> Vec<String> {
+    let mut found = header_faults(&tool.entry["inputSchema"]);
+    if tool.has_callable_name() && tool.command(&catalog.script).is_none() && is_in_shared_file(catalog, tool) {
+        found.push(no_function(tool));
+    }
+    if tool.entry["execution"]["taskSupport"] == "required" {
+        found.push(
+            "execution.taskSupport is required, but it does not run as a task, so clients will not call it".into(),
+        );
+    }
+    found
+}
+
+/// Clients drop a tool whose `x-mcp-header` could not be a header.
+fn header_faults(input: &Value) -> Vec<String> {
+    let mut names = HashSet::new();
+    let is_token =
+        |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte));
+    let mut is_wrong = |place: &str, schema: &Value| {
+        let Some(header) = schema.get("x-mcp-header") else { return false };
+        let is_property = place != "#" && place.split('/').skip(1).step_by(2).all(|keyword| keyword == "properties");
+        let name = header.as_str().filter(|name| !name.is_empty() && is_token(name));
+        let is_simple = matches!(schema["type"].as_str(), Some("string" | "integer" | "boolean"));
+        !(is_property && is_simple && name.is_some_and(|name| names.insert(name.to_ascii_lowercase())))
+    };
+    let wrong = schema::subschemas(input).into_iter().filter(|(place, schema)| is_wrong(place, schema));
+    let rule = "x-mcp-header must be a unique header name, on a string, integer or boolean property";
+    wrong.map(|(place, _)| format!("inputSchema at {place}, {rule}")).collect()
+}
+
+fn tool_notes(catalog: &Catalog, tool: &Tool) -> Vec<String> {
+    let input = &tool.entry["inputSchema"];
+    let mut disliked = Vec::new();
+    disliked.extend(
+        ["anyOf", "oneOf", "allOf"]
+            .iter()
+            .filter(|key| input.get(key).is_some())
+            .map(|key| format!("{key} at the top of an inputSchema")),
+    );
+    for (place, schema) in schema::subschemas(input) {
+        let is_bare = json::as_list(&schema["type"]).contains(&"array".into()) && schema.get("items").is_none();
+        disliked.extend(is_bare.then(|| format!("an array with no items, as at {place}")));
+    }
+    disliked.extend(tool.name.contains('.').then(|| "a dot in a name".into()));
+    let is_odd = |c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c);
+    disliked.extend(tool.name.contains(is_odd).then(|| "a name with more than letters, digits, _ and -".into()));
+    disliked.extend((tool.name.chars().count() > 64).then(|| "a name of over 64 characters".into()));
+    let mut notes: Vec<_> = disliked.iter().map(|what| format!("some hosts refuse {what}")).collect();
+    if !catalog.named(&format!("{}_cancel", tool.name)).is_empty() {
+        notes.push(format!("{}_cancel is a tool, so it is not this one's cancel hook", tool.name));
+    }
+    for name in tool.parameters.iter().map(|parameter| &parameter.variable) {
+        let is_exported = catalog.variables.get(name).is_some_and(|variable| variable.is_exported());
+        notes.extend(is_exported.then(|| format!("its parameter {name} replaces the exported variable of that name")));
+    }
+    let has_path = tool.parameters.iter().any(|parameter| parameter.guard == Guard::Path);
+    notes.extend(has_path.then(|| call::root(tool, catalog).err()).flatten());
+    notes
 }

@@ -1,13 +1,17 @@
 //! What the server offers, however it was declared, kept up to date.
 
 pub mod call;
+mod config;
 mod declare;
 pub mod lint;
+mod parameter;
 mod providers;
 pub mod result;
 mod settings;
+mod shape;
 mod tool;
 
+pub use config::REVISIONS;
 pub use providers::Listing;
 pub use tool::Tool;
 
@@ -15,6 +19,7 @@ use crate::exec::Outcome;
 use crate::shell::{DeclaredVariables, Script};
 use crate::util::json;
 use crate::util::json_file::JsonFile;
+use config::Config;
 use providers::Providers;
 use serde_json::{Value, json};
 use settings::Settings;
@@ -45,13 +50,14 @@ pub struct Catalog {
     /// Those that share a name with a parameter.
     variables: DeclaredVariables,
     config_file: Option<JsonFile>,
-    inline_config: Value,
+    config: Config,
     tools_file: Option<JsonFile>,
     /// The tools that functions run: from the file, or declared inline.
     own: Vec<Rc<Tool>>,
     providers: Option<Providers>,
     by_name: HashMap<String, Vec<Rc<Tool>>>,
-    listing: String,
+    /// For the revisions that open with `initialize`, and for the stateless one.
+    listings: [String; 2],
     fingerprint: u64,
     is_usable: bool,
 }
@@ -61,8 +67,12 @@ impl Catalog {
     pub fn new(script: Rc<Script>, inspect: impl FnOnce(&[&str]) -> DeclaredVariables) -> Self {
         let settings = Settings::read(&script.settings);
         let mut declared = declare::read(&script);
-        let variables = declared.check_variables(inspect);
+        let mut names = declared.variable_names();
+        names.extend(script.settings.path(settings::OLD_TIMEOUT).map(|_| settings::OLD_TIMEOUT));
+        let variables = inspect(&names);
+        declared.check_variables(&variables, &script);
         let mut startup_errors = [&settings.errors[..], &declared.errors].concat();
+        startup_errors.extend(settings::check_old_timeout(&variables));
         if declared.has_tools && settings.tools_file.is_some() {
             startup_errors.push(
                 "MCP_TOOLS_LIST_FILE is set, but the script declares its tools inline, which that \
@@ -85,12 +95,12 @@ impl Catalog {
             generation: 0,
             variables,
             config_file: file(&settings.config_file, "config.json").filter(|_| declared.server.is_none()),
-            inline_config: declared.server.unwrap_or(named),
+            config: Config::read(&declared.server.unwrap_or(named), settings.tools_dir.is_some()),
             tools_file: file(&settings.tools_file, "tools.json").filter(|_| !declared.has_tools),
             own: declared.tools.into_iter().map(Rc::new).collect(),
             providers: settings.tools_dir.as_deref().map(Providers::new),
             by_name: HashMap::new(),
-            listing: String::new(),
+            listings: Default::default(),
             fingerprint: 0,
             is_usable: true,
             settings,
@@ -121,7 +131,12 @@ impl Catalog {
     }
 
     pub fn refresh_config(&mut self) {
-        self.generation += u64::from(self.config_file.as_mut().is_some_and(JsonFile::refresh));
+        if let Some(file) = &mut self.config_file
+            && file.refresh()
+        {
+            self.config = Config::read(file.content().unwrap_or(&Value::Null), self.providers.is_some());
+            self.generation += 1;
+        }
     }
 
     /// Has the providers that failed to list their tools try once more.
@@ -170,11 +185,12 @@ impl Catalog {
     }
 
     /// The value of `tools` in a list result.
-    pub fn listing(&self) -> Result<&str, Refusal> {
+    pub fn listing(&self, is_modern: bool) -> Result<&str, Refusal> {
+        let listing = &self.listings[usize::from(is_modern)];
         if let Some(file) = self.tools_file.as_ref().filter(|file| file.use_content().is_none()) {
             return Err(Refusal::Internal(format!("Cannot read tools list: {}", file.name())));
         }
-        let Some(providers) = &self.providers else { return Ok(&self.listing) };
+        let Some(providers) = &self.providers else { return Ok(listing) };
         let failures: Vec<_> = providers.failures().map(|(file, reason)| format!("{file}: {reason}")).collect();
         if !failures.is_empty() {
             return Err(Refusal::Internal(format!("Tool listing failed: {}", failures.join(" "))));
@@ -183,7 +199,7 @@ impl Catalog {
         let mut clashes: Vec<_> = clashing.map(|(name, _)| self.clashes(name)).collect();
         clashes.sort();
         match clashes.is_empty() {
-            true => Ok(&self.listing),
+            true => Ok(listing),
             false => Err(Refusal::Internal(format!("Duplicate tool names: {}", clashes.join(" ")))),
         }
     }
@@ -237,39 +253,26 @@ impl Catalog {
         if let Some(file) = self.config_file.as_ref().filter(|file| file.use_content().is_none()) {
             return Err(Refusal::Internal(format!("Cannot read server configuration: {}", file.name())));
         }
-        let mut capabilities = json::given(&self.config()["capabilities"]).cloned().unwrap_or(json!({"tools": {}}));
-        if self.providers.is_some() && capabilities.is_object() {
-            if !capabilities["tools"].is_object() {
-                capabilities["tools"] = json!({});
-            }
-            capabilities["tools"]["listChanged"] = true.into();
-        }
         let theirs = self.providers.iter().flat_map(Providers::instructions);
-        let texts: Vec<_> = self.config()["instructions"].as_str().into_iter().chain(theirs).collect();
+        let texts: Vec<_> = self.config.instructions.as_deref().into_iter().chain(theirs).collect();
         let instructions = (!texts.is_empty()).then(|| texts.join("\n\n"));
-        Ok(Profile { server_info: self.server_info(), capabilities, instructions })
+        Ok(Profile { server_info: self.server_info(), capabilities: self.config.capabilities.clone(), instructions })
     }
 
     pub fn server_info(&self) -> Value {
-        json::given(&self.config()["serverInfo"])
-            .cloned()
-            .unwrap_or_else(|| json!({"name": "mcp-server", "version": "1.0.0"}))
+        self.config.server_info.clone()
     }
 
-    pub fn pinned_version(&self) -> &Value {
-        &self.config()["protocolVersion"]
+    pub fn pinned_version(&self) -> Option<&'static str> {
+        self.config.pinned_version
     }
 
     pub fn offers(&self, capability: &str) -> bool {
-        self.providers.is_some() || json::given(&self.config()["capabilities"][capability]).is_some()
+        self.providers.is_some() || self.config.capabilities.get(capability).is_some()
     }
 
     pub fn announces_changes(&self) -> bool {
-        self.providers.is_some() || self.config()["capabilities"]["tools"]["listChanged"] == true
-    }
-
-    fn config(&self) -> &Value {
-        self.config_file.as_ref().map_or(&self.inline_config, |file| file.content().unwrap_or(&Value::Null))
+        self.config.capabilities["tools"]["listChanged"] == true
     }
 
     fn list_errors(&self) -> impl Iterator<Item = String> {
@@ -283,13 +286,11 @@ impl Catalog {
         for tool in self.tools().filter(|tool| !tool.name.is_empty()) {
             by_name.entry(tool.name.clone()).or_default().push(tool.clone());
         }
-        let in_file = self.tools_file.as_ref().and_then(|file| json::given(&file.content()?["tools"]));
-        self.listing = match in_file.filter(|_| self.providers.is_none()) {
-            Some(tools) => json::text(tools),
-            None => format!("[{}]", self.tools().map(|tool| json::text(&tool.entry)).collect::<Vec<_>>().join(",")),
-        };
+        self.listings = [false, true].map(|is_modern| {
+            format!("[{}]", self.tools().filter_map(|tool| tool.listed(is_modern)).collect::<Vec<_>>().join(","))
+        });
         self.is_usable = self.own.iter().all(|tool| tool.entry.is_object() || tool.entry.is_null());
-        self.fingerprint = json::hash(&self.listing);
+        self.fingerprint = json::hash(&self.listings);
         self.by_name = by_name;
         self.generation += 1;
     }

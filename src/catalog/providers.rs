@@ -11,6 +11,7 @@ use crate::util::{json, log, text};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -42,6 +43,8 @@ struct Provider {
     retry: Option<(Instant, Duration)>,
     /// A request wants its tools, so it gets another try if the one in hand fails.
     is_wanted: bool,
+    /// Its last `list` timed out, so nobody waits for the next.
+    is_slow: bool,
 }
 
 impl Provider {
@@ -99,9 +102,10 @@ impl Providers {
                 instructions: String::new(),
                 retry: None,
                 is_wanted: false,
+                is_slow: false,
             });
             if provider.question.is_none() && provider.file.has_changed() {
-                (provider.question, provider.retry) = (Some(Question::List), None);
+                (provider.question, provider.retry, provider.is_slow) = (Some(Question::List), None, false);
                 changed = true;
             } else if provider.retry.is_some_and(|(due, _)| due <= clock::now()) {
                 provider.question.get_or_insert(Question::List);
@@ -144,8 +148,9 @@ impl Providers {
             provider.retry = None;
             return;
         }
-        provider.tools = answer.and_then(|text| definitions(path, &text));
+        provider.tools = answer.and_then(|text| definitions(path, &text)).map_err(|why| why + encoding_hint(path));
         provider.instructions.clear();
+        provider.is_slow = has_timed_out;
         let is_wanted = std::mem::take(&mut provider.is_wanted);
         if provider.tools.is_ok() {
             provider.question = Some(Question::Instructions);
@@ -161,7 +166,7 @@ impl Providers {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.known.values().any(|provider| provider.question.is_some())
+        self.known.values().any(|provider| provider.question.is_some() && !provider.is_slow)
     }
 
     pub fn tools(&self) -> impl Iterator<Item = &Rc<Tool>> {
@@ -201,22 +206,33 @@ fn printed(path: &Path, mut outcome: Outcome) -> Result<String, String> {
     }
 }
 
+/// The system's own errors for a script that an editor has saved so are obscure.
+fn encoding_hint(path: &Path) -> &'static str {
+    let mut line = Vec::new();
+    let _ = fs::File::open(path).and_then(|file| BufReader::new(file.take(4096)).read_until(b'\n', &mut line));
+    match &line[..] {
+        [b'#', .., b'\r', b'\n'] => " (it has CRLF line ends; save it with LF)",
+        [0xef, 0xbb, 0xbf, ..] => " (it starts with a byte order mark; save it without)",
+        _ => "",
+    }
+}
+
 fn definitions(path: &Path, text: &str) -> Result<Vec<Rc<Tool>>, String> {
     let entries = json::parse_some(text.as_bytes(), usize::MAX);
-    let mut entries = entries.map_err(|error| format!("invalid JSON (slurp failed): {error}"))?;
-    for entry in &mut entries {
+    let entries = entries.map_err(|error| format!("invalid JSON (slurp failed): {error}"))?;
+    for entry in &entries {
         if !entry.is_object() {
             return Err(format!("cannot extract name: expected an object, got {}", json::type_name(entry)));
         }
         if entry["name"].as_str().is_none_or(|name| name.is_empty() || name.contains('\0')) {
             return Err("missing name in definition".into());
         }
-        if entry["inputSchema"].is_null() {
-            entry["inputSchema"] = json!({"type": "object"});
-        }
     }
     let provided = |mut tool: Tool| {
         tool.provider = Some(path.into());
+        if tool.entry["inputSchema"].is_null() && tool.misnamed_schema().is_none() {
+            tool.entry["inputSchema"] = json!({"type": "object", "properties": {}});
+        }
         Rc::new(tool)
     };
     Ok(Tool::all(entries, &path.display().to_string()).map(provided).collect())

@@ -1,11 +1,11 @@
 //! From what a tool printed, and how it ended, to its result.
 
 use super::call::ToolCall;
-use super::{Catalog, Refusal, Tool};
+use super::{Catalog, Refusal, Tool, shape};
 use crate::exec::{Capture, Ending, Leftovers, Outcome, attach};
-use crate::schema::{Checked, Rejection, Validation};
-use crate::shell::BEFORE_HOOK;
-use crate::util::{json, log, text};
+use crate::schema::{Checked, Reading, Rejection, Validation};
+use crate::shell::{BEFORE_HOOK, ErrorSite, Script};
+use crate::util::{json, log};
 use serde_json::{Value, json};
 
 /// Room for all of a reply but its content and its id.
@@ -30,7 +30,7 @@ pub fn draft(call: &ToolCall, mut outcome: Outcome, catalog: &Catalog) -> Result
     let attachments = attach::collect(&outcome.attachments, fit.escaped.saturating_sub(1024));
     fit.escaped = fit.escaped.saturating_sub(attachments.as_ref().map_or(0, |_| outcome.attachments.len()));
     let mut draft = Draft { result: Value::Null, stderr: String::new(), attachments, leftovers: outcome.leftovers };
-    if let Some(text) = failure(tool, &mut outcome, fit)? {
+    if let Some(text) = failure(tool, &mut outcome, fit, &catalog.script)? {
         return Ok(Draft { result: error_result(text), ..draft });
     }
     draft.stderr = Fit { printed: 64 << 10, ..fit }.text(outcome.stderr);
@@ -54,11 +54,7 @@ impl Draft {
     pub fn validate(&mut self, call: &ToolCall) -> Option<Validation> {
         let schema = call.tool.output().filter(|_| self.result["isError"] != true)?;
         let value = self.result["structuredContent"].take();
-        if !value.is_object() && !call.terms.takes_any_structure {
-            let why = format!("structuredContent must be a JSON object, not {}.", text::clip(&json::brief(&value), 80));
-            return Some(Validation::Done(Some(Checked { value, verdict: Err(Rejection::Invalid(why)) })));
-        }
-        Some(Validation::start(schema, &call.tool.entry["outputSchema"], value, "output"))
+        Some(Validation::start(schema, &call.tool.entry["outputSchema"], value, Reading::Output))
     }
 
     pub fn finish(mut self, tool: &Tool, checked: Option<Checked>) -> Value {
@@ -96,14 +92,14 @@ impl Draft {
     }
 
     fn fail(&mut self, tool: &Tool, cause: String) {
-        log::error(format_args!("Tool {} failed: {cause}", tool.name));
+        log::error(format_args!("Tool {} failed: its output cannot be used", tool.name));
         self.result =
             error_result(under(format!("Error executing {}: {cause}", tool.name), std::mem::take(&mut self.stderr)));
     }
 }
 
 /// The text of the error result, unless the tool ran and returned 0.
-fn failure(tool: &Tool, outcome: &mut Outcome, fit: Fit) -> Result<Option<String>, Refusal> {
+fn failure(tool: &Tool, outcome: &mut Outcome, fit: Fit, script: &Script) -> Result<Option<String>, Refusal> {
     let name = &tool.name;
     Ok(Some(match (&outcome.ending, outcome.hook_status) {
         (Ending::NotRun(cause), _) => format!("Cannot run {name}: {cause}."),
@@ -133,10 +129,31 @@ fn failure(tool: &Tool, outcome: &mut Outcome, fit: Fit) -> Result<Option<String
             if tool.provider.is_some() {
                 return Err(Refusal::Internal(format!("Tool '{name}' failed (exit {status}): {output}")));
             }
-            format!("Error executing {name}: {output}")
+            if !tool.is_inline {
+                return Ok(Some(format!("Error executing {name}: {output}")));
+            }
+            let separator = if output.is_empty() { "" } else { "\n" };
+            format!(
+                "Error executing {name}: {output}{separator}[{}]",
+                describe_exit(status, outcome.error_site.as_ref(), script)
+            )
         }
         _ => return Ok(None),
     }))
+}
+
+fn describe_exit(status: i32, site: Option<&ErrorSite>, script: &Script) -> String {
+    let mut text = format!("exit status {status}");
+    if let Some(site) = site {
+        let command = site.command.as_ref().map_or("a function called".into(), |command| format!("`{command}`"));
+        text += &format!(", from {command} in {}", site.function);
+        text.extend(site.place(script).map(|place| format!(" at {place}")));
+    }
+    if status == 128 + libc::SIGPIPE {
+        text += ". That is SIGPIPE: a command such as head stopped reading, which pipefail counts as a failure. \
+            To allow it, put `set +o pipefail` first in the tool";
+    }
+    text
 }
 
 fn structured(stdout: Capture, fit: Fit) -> Result<Value, String> {
@@ -164,8 +181,9 @@ fn provided(tool: &Tool, stdout: Capture, fit: Fit) -> Result<Result<Value, Stri
     };
     let invalid = |detail: String| Refusal::Internal(format!("Tool '{}' returned invalid JSON:{detail}", tool.name));
     let mut result = json::parse(printed).map_err(|error| invalid(format!(" {error}")))?;
-    if !result["content"].as_array().is_some_and(|blocks| blocks.iter().all(|block| block["type"].is_string())) {
-        return Err(invalid(format!("\n{}", fit.text(stdout))));
+    if let Some(defect) = shape::result_defect(&result) {
+        log::error(format_args!("Provider {} returned a result that clients refuse: {defect}", tool.source));
+        return Err(invalid(format!("\n{}\n[from {}: {defect}]", fit.text(stdout), tool.source)));
     }
     // Escaping again may shrink what was printed, or grow it, but at most sixfold.
     let excess =

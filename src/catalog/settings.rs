@@ -1,11 +1,20 @@
 //! The `MCP_*` variables of the script, checked.
 
-use crate::shell::Record;
+use crate::shell::{DeclaredVariables, Record};
+use crate::util::text;
 use std::path::PathBuf;
 use std::time::Duration;
 
 /// Each call takes several of the 1,024 descriptors that `select` can watch.
 const MAX_PARALLEL: usize = 32;
+
+const NAMES: &str = "MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_CALL_TIMEOUT MCP_MAX_OUTPUT_BYTES \
+    MCP_MAX_PARALLEL MCP_TOOL_STDERR MCP_LOOSE_ARGUMENTS MCP_LOG_FILE MCP_EXTRA_LOG_FILE MCP_LOG_STDERR MCP_CORE_BIN \
+    MCP_CORE_FIFOS MCP_CALL_TMPDIR";
+/// Claude Code exports this name, in milliseconds.
+pub const OLD_TIMEOUT: &str = "MCP_TOOL_TIMEOUT";
+
+pub const ENDS_IN_CR: &str = "ends in a carriage return; save its file with LF line ends, not CRLF";
 
 pub struct Settings {
     /// These two are None while they have their default names.
@@ -18,13 +27,16 @@ pub struct Settings {
     pub max_output: Option<usize>,
     pub max_parallel: usize,
     pub logs_tool_stderr: bool,
+    pub has_loose_arguments: bool,
     pub errors: Vec<String>,
 }
 
 impl Settings {
     pub fn read(variables: &Record) -> Settings {
         let path = |name: &str, default: &str| variables.path(name).filter(|path| path.as_os_str() != default);
-        let mut reader = Reader { variables, errors: Vec::new() };
+        let with_cr = NAMES.split(' ').filter(|name| variables.bytes(name).ends_with(b"\r"));
+        let errors = with_cr.map(|name| format!("{name} {ENDS_IN_CR}")).collect();
+        let mut reader = Reader { variables, errors };
         Settings {
             tools_file: path("MCP_TOOLS_LIST_FILE", "tools.json"),
             config_file: path("MCP_CONFIG_FILE", "config.json"),
@@ -34,13 +46,32 @@ impl Settings {
                 .filter_map(|name| path(name, "/dev/null"))
                 .collect(),
             logs_to_stderr: variables.text("MCP_LOG_STDERR") == "1",
-            timeout: reader.parse("MCP_TOOL_TIMEOUT", seconds),
+            timeout: reader.parse("MCP_CALL_TIMEOUT", seconds),
             max_output: reader.parse("MCP_MAX_OUTPUT_BYTES", |text| count(text, usize::MAX)),
             max_parallel: reader.parse("MCP_MAX_PARALLEL", |text| count(text, MAX_PARALLEL)).unwrap_or(1),
             logs_tool_stderr: reader.parse("MCP_TOOL_STDERR", is_log).unwrap_or(false),
+            has_loose_arguments: reader.parse("MCP_LOOSE_ARGUMENTS", is_one).unwrap_or(false),
             errors: reader.errors,
         }
     }
+}
+
+pub fn check_old_timeout(variables: &DeclaredVariables) -> Option<String> {
+    let is_ours = variables.get(OLD_TIMEOUT).is_some_and(|old| !old.is_exported());
+    is_ours.then(|| format!("{OLD_TIMEOUT} is not a setting; rename it to MCP_CALL_TIMEOUT"))
+}
+
+/// Each variable that was probably meant as a setting, with that.
+pub fn near_misses(variables: &Record) -> impl Iterator<Item = String> {
+    let is_other = |name: &str| NAMES.split(' ').chain([OLD_TIMEOUT, "MCP_TIMEOUT"]).any(|known| known == name);
+    variables.names().filter(move |name| !is_other(name)).filter_map(|name| {
+        let lacks_a_word = |known: &&str| {
+            let (words, known): (Vec<_>, Vec<_>) = (name.split('_').collect(), known.split('_').collect());
+            words.len() > 2 && words.len() + 1 == known.len() && words.iter().all(|word| known.contains(word))
+        };
+        let meant = text::nearest(&name, NAMES.split(' ')).or_else(|| NAMES.split(' ').find(lacks_a_word))?;
+        Some(format!("{name} is not a setting; write {meant}"))
+    })
 }
 
 struct Reader<'a> {
@@ -72,4 +103,8 @@ fn is_log(text: &str) -> Result<bool, String> {
     matches!(text, "merge" | "log")
         .then_some(text == "log")
         .ok_or_else(|| format!("must be merge or log, not '{text}'"))
+}
+
+fn is_one(text: &str) -> Result<bool, String> {
+    matches!(text, "0" | "1").then_some(text == "1").ok_or_else(|| format!("must be 0 or 1, not '{text}'"))
 }

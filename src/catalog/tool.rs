@@ -1,8 +1,9 @@
 //! One tool: its entry as clients see it, its compiled schemas, and what runs it.
 
+use super::parameter::Parameter;
 use super::settings::{self, Settings};
+use super::shape::{OBJECT_SCHEMA, TOOL};
 use crate::schema::{self, Schema};
-use crate::shell::variables::Kind;
 use crate::shell::{self, Command, ROUTER, Script};
 use crate::util::json;
 use serde_json::Value;
@@ -26,16 +27,13 @@ pub struct Tool {
     pub is_inline: bool,
     /// What `mcp_tool` turns into shell variables.
     pub parameters: Vec<Parameter>,
+    pub errexit: bool,
+    /// What its `path` parameters must stay inside, if not the default.
+    pub root: Option<PathBuf>,
+    /// What its declaration probably does not mean.
+    pub warnings: Vec<String>,
     input: OnceCell<Schema>,
     output: OnceCell<Schema>,
-}
-
-pub struct Parameter {
-    pub name: String,
-    pub variable: String,
-    pub kind: Kind,
-    pub is_list: bool,
-    pub default: Option<Value>,
 }
 
 #[derive(Default)]
@@ -61,6 +59,39 @@ impl Tool {
     pub fn output(&self) -> Option<&Schema> {
         let schema = self.entry.get("outputSchema").filter(|schema| !schema.is_null())?;
         Some(self.output.get_or_init(|| schema::compile(schema)))
+    }
+
+    /// Why a client would refuse its entry, and with it the whole list.
+    pub fn defect(&self) -> Option<String> {
+        TOOL.describe_defect(&self.entry)
+    }
+
+    /// The same, for its `outputSchema`.
+    pub fn output_defect(&self) -> Option<String> {
+        let schema = self.entry.get("outputSchema")?;
+        let shape = if schema["type"] == "object" { OBJECT_SCHEMA.describe_defect(schema) } else { None };
+        let not_object = (!schema.is_object()).then(|| "it must be an object".to_owned());
+        not_object.or(shape).or_else(|| self.output()?.errors.first().cloned()).or_else(|| schema::unportable(schema))
+    }
+
+    /// As much of its entry as a client of that era can read. None if that is nothing.
+    pub fn listed(&self, is_modern: bool) -> Option<String> {
+        let Some(schema) = self.entry.get("outputSchema") else {
+            return self.defect().is_none().then(|| json::text(&self.entry));
+        };
+        let mut entry = self.entry.clone();
+        if self.output_defect().is_some() || !is_modern && schema["type"] != "object" {
+            entry.as_object_mut()?.shift_remove("outputSchema");
+        }
+        self.defect().is_none().then(|| json::text(&entry))
+    }
+
+    /// The key that holds its schema in place of `inputSchema`.
+    pub fn misnamed_schema(&self) -> Option<&str> {
+        let keys = self.entry.as_object().filter(|_| self.entry["inputSchema"].is_null())?.keys();
+        keys.map(String::as_str).find(|key| {
+            *key != "inputSchema" && TOOL.meant_by(key).is_some_and(|meant| meant.starts_with("inputSchema"))
+        })
     }
 
     pub fn description(&self) -> &str {

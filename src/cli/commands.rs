@@ -84,7 +84,7 @@ impl Cli<'_> {
     }
 
     fn list(&mut self, as_json: bool) -> u8 {
-        let text = match self.catalog().listing() {
+        let text = match self.catalog().listing(true) {
             Ok(tools) if as_json => format!("{{\"tools\":{tools}}}\n"),
             Ok(_) => table("", &self.summaries()),
             Err(refusal) => return self.refuse(refusal),
@@ -159,7 +159,7 @@ impl Cli<'_> {
 
     /// None if a signal came first. Progress goes to stderr.
     fn invoke(&mut self, name: &str, arguments: Value) -> Option<Answer> {
-        let terms = Terms { max_reply_bytes: MAX_REPLY, wants_progress: true, takes_any_structure: true };
+        let terms = Terms { max_reply_bytes: MAX_REPLY, wants_progress: true };
         match ToolCall::admit(self.catalog(), name, &arguments, terms) {
             Ok(call) => self.engine.dispatcher.submit(Handler::Tool(call), arguments),
             Err(answer) => return Some(answer),

@@ -28,16 +28,17 @@ pub fn handle(engine: &mut Engine, method: &str, id: &str, params: Option<&str>)
 
 pub fn validate(engine: &mut Engine, tool: &str, arguments: &str) -> u8 {
     engine.load_catalog();
-    let verdict = call::validate_text(&engine.dispatcher.catalog, tool, arguments).and_then(|mut validation| {
-        while !engine.dispatcher.is_stopping() {
-            if let Some(checked) = validation.take() {
-                return checked.verdict.map_err(|rejection| call::diagnostic(tool, rejection));
+    let verdict =
+        call::validate_text(&engine.dispatcher.catalog, tool, arguments).and_then(|(tool, mut validation)| {
+            while !engine.dispatcher.is_stopping() {
+                if let Some(checked) = validation.take() {
+                    return call::conclude(&tool, &checked, &engine.dispatcher.catalog).map(drop);
+                }
+                let mut poll = Poll::new();
+                validation.watch(&mut poll);
+                engine.sleep(&mut poll);
             }
-            let mut poll = Poll::new();
-            validation.watch(&mut poll);
-            engine.sleep(&mut poll);
-        }
-        Err(String::new())
-    });
+            Err(String::new())
+        });
     verdict.map_err(|diagnostic| engine.print(diagnostic)).is_err().into()
 }

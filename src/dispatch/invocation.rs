@@ -102,10 +102,10 @@ impl Invocation {
     }
 
     /// Its turn has come.
-    pub fn begin(&mut self) {
+    pub fn begin(&mut self, catalog: &Catalog) {
         let State::Queued(arguments) = &mut self.state else { return };
         self.state = State::CheckingInput(match &self.handler {
-            Handler::Tool(call) => call::validate(&call.tool, arguments.take()),
+            Handler::Tool(call) => call::validate(&call.tool, arguments.take(), catalog),
             Handler::Listing(_) => Validation::Done(Some(Checked { value: Value::Null, verdict: Ok(()) })),
         });
     }
@@ -118,10 +118,9 @@ impl Invocation {
             (State::CheckingOutput(_, draft), Handler::Tool(call)) => {
                 State::Ended(Some(Ok(draft.finish(&call.tool, Some(checked)))))
             }
-            (_, Handler::Tool(call)) => match checked.verdict.map(|()| call.job(&checked.value, catalog)) {
-                Ok(Ok(job)) => State::Running(runner.start(job)),
-                Ok(Err(cause)) => after_tool(call, Outcome::not_run(cause), catalog),
-                Err(rejection) => State::Ended(Some(call.rejected(rejection))),
+            (_, Handler::Tool(call)) => match call.job(checked, catalog) {
+                Ok(job) => State::Running(runner.start(job)),
+                Err(answer) => State::Ended(Some(answer)),
             },
             (_, Handler::Listing(listing)) => State::Running(runner.start(listing.job())),
         };

@@ -103,7 +103,7 @@ impl Dispatcher {
             self.add(Handler::Listing(listing), Value::Null, ReplyTo::Catalog);
         }
         while let Some(index) = schedule::next(&self.turns(), self.limits) {
-            self.invocations[index].begin();
+            self.invocations[index].begin(&self.catalog);
         }
         self.invocations.iter_mut().for_each(|invocation| invocation.advance(&self.catalog, &mut self.runner));
         for (job, event) in self.runner.advance() {

@@ -57,7 +57,7 @@ fn number(text: &str) -> Option<Value> {
     let loosely = || json::parse(text.trim().parse::<f64>().ok()?.to_string()).ok();
     let number = json::parse(text).ok().filter(Value::is_number).or_else(loosely);
     if number.is_none() {
-        log::warn(format_args!("mcp_progress: {} is not a number", text::clip(text, 80)));
+        log::warn(format_args!("mcp_progress: its DONE or TOTAL is not a number"));
     }
     number
 }

@@ -64,17 +64,37 @@ fn block(path: &Path, bytes: Vec<u8>, mime: Option<&str>) -> Value {
     let extension = path.extension().map(|extension| extension.to_string_lossy().to_lowercase());
     let known =
         TYPES.split(' ').filter_map(|pair| pair.split_once('=')).find(|(key, _)| Some(*key) == extension.as_deref());
-    let mime = mime.or(known.map(|(_, mime)| mime)).unwrap_or("application/octet-stream");
-    if let Some(kind @ ("image" | "audio")) = mime.split('/').next() {
-        return json!({"type": kind, "data": base64(&bytes), "mimeType": mime});
+    let named = mime.or(known.map(|(_, mime)| mime));
+    // A host passes an image on to its model, which refuses the whole conversation if the type is wrong.
+    let image = image_type(&bytes).filter(|_| mime.is_none_or(|mime| mime.starts_with("image/")));
+    match (image, named) {
+        (Some(mime), _) => return json!({"type": "image", "data": base64(&bytes), "mimeType": mime}),
+        (_, Some(mime)) if mime.starts_with("audio/") => {
+            return json!({"type": "audio", "data": base64(&bytes), "mimeType": mime});
+        }
+        _ => {}
     }
-    let address = uri::encode(std::path::absolute(path).unwrap_or(path.into()).as_os_str().as_bytes());
-    let is_text = mime.starts_with("text/") || ["json", "xml", "yaml"].iter().any(|format| mime.ends_with(format));
-    let (member, content) = match str::from_utf8(&bytes) {
-        Ok(text) if is_text => ("text", text.to_owned()),
-        _ => ("blob", base64(&bytes)),
+    let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
+    let is_false = |mime: &&str| {
+        ["png", "jpeg", "jpg", "gif", "webp"].iter().any(|kind| mime.strip_prefix("image/") == Some(kind))
     };
+    let plain = if text.is_some() { "text/plain" } else { "application/octet-stream" };
+    let mime = named.filter(|mime| !is_false(mime)).unwrap_or(plain);
+    let address = uri::encode(std::path::absolute(path).unwrap_or(path.into()).as_os_str().as_bytes());
+    let (member, content) = text.map_or_else(|| ("blob", base64(&bytes)), |text| ("text", text.to_owned()));
     json!({"type": "resource", "resource": {"uri": format!("file://{address}"), "mimeType": mime, member: content}})
+}
+
+/// The four types that every model takes, by their first bytes.
+fn image_type(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        // A GIF's signature is plain text, but no GIF is free of NULs.
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', rest @ ..] if rest.contains(&0) => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
+    }
 }
 
 fn base64(bytes: &[u8]) -> String {

@@ -5,7 +5,7 @@
 
 use super::pipe::Pipe;
 use super::requests;
-use crate::shell::{Direction, Notice, Records, Request, Ticket};
+use crate::shell::{Answer, Direction, Notice, Records, Request, Ticket};
 use crate::sys::Poll;
 use std::io::{self, Write};
 use std::path::Path;
@@ -16,6 +16,7 @@ pub struct Channel {
     pub answers: Pipe,
     /// The grant waits here while nobody has it, which saves its taker a round trip.
     pub tickets: Pipe,
+    lane: u64,
     notice_records: Records,
     request_records: Records,
     is_claimed: bool,
@@ -23,12 +24,13 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn open(pipe: impl Fn(Direction, &str) -> io::Result<Pipe>) -> io::Result<Channel> {
+    pub fn open(lane: u64, pipe: impl Fn(Direction, &str) -> io::Result<Pipe>) -> io::Result<Channel> {
         let mut channel = Channel {
             notices: pipe(Direction::FromShellWithoutSigpipe, "notices")?,
             requests: pipe(Direction::FromShellWithoutSigpipe, "requests")?,
             answers: pipe(Direction::ToShell, "answers")?,
             tickets: pipe(Direction::ToShell, "tickets")?,
+            lane,
             notice_records: Records::default(),
             request_records: Records::default(),
             is_claimed: false,
@@ -80,12 +82,12 @@ impl Channel {
             let answer = match Request::decode(record) {
                 Ok(Request::Notice { record, .. }) => {
                     notices.extend(Notice::decode(record, None));
-                    crate::shell::Answer::success()
+                    Answer::success()
                 }
                 request => requests::answer(request),
             };
             // Failure means that the asker is gone.
-            let _ = self.answers.ours.write_all(answer.encode(call_dir).as_bytes());
+            let _ = self.answers.ours.write_all(answer.encode(call_dir, self.lane).as_bytes());
         }
         notices
     }

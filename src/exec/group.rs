@@ -174,6 +174,11 @@ impl Groups {
         sys::processes(self.session.id).iter().any(|process| process.is_runnable && self.holds(process.group))
     }
 
+    /// Whether a member may hold output that it has yet to pass on. A background job reads /dev/null.
+    pub fn have_filter(&self) -> bool {
+        self.members(&sys::processes(self.session.id)).into_iter().any(sys::reads_pipe)
+    }
+
     /// `timeout` and `set -m` put a tool's children in groups of their own. Returns what it saw.
     pub fn add_descendants(&mut self) -> Vec<Process> {
         self.follows_descendants = true;

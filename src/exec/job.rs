@@ -7,7 +7,7 @@ use super::group::{self, Backoff, GRACE, Group, Groups, Session};
 use super::lane::{Lane, News};
 use super::pipe::Pipe;
 use super::{Capture, Ending, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
-use crate::shell::{self, Command, Direction, Inputs, Script};
+use crate::shell::{self, Command, Direction, ErrorSite, Inputs, Script};
 use crate::sys::{Poll, clock};
 use crate::util::{log, text};
 use std::fs::{self, File};
@@ -33,7 +33,7 @@ enum Phase {
     /// The worker exited at this time, but its group is not empty.
     Settling {
         since: Instant,
-        has_printed: bool,
+        is_printing: bool,
     },
     AwaitingCancelHook,
     Terminating,
@@ -56,6 +56,7 @@ pub struct Job {
     ending: Option<Ending>,
     hook_status: Option<i32>,
     leftovers: Leftovers,
+    error_site: Option<ErrorSite>,
     has_given_outcome: bool,
     /// Due to be started for this job.
     cancel_hook: Option<CancelHook>,
@@ -96,6 +97,7 @@ impl Job {
             ending: None,
             hook_status: None,
             leftovers: Leftovers::None,
+            error_site: None,
             has_given_outcome: false,
             cancel_hook: None,
             cancelled: None,
@@ -178,6 +180,7 @@ impl Job {
             stderr: endpoint(1),
             before_hook: endpoint(2).map(|output| (spec.name.as_str(), output)),
             wants_progress: spec.wants_progress,
+            errexit: spec.errexit,
         };
         Ok((job.encode(script)?, call_dir))
     }
@@ -202,7 +205,7 @@ impl Job {
     pub fn collect(&mut self, poll: &Poll) {
         let has_printed = self.read_streams(|pipe| poll.can_read(pipe));
         if let (Phase::Settling { since, .. }, true) = (self.phase, has_printed) {
-            self.phase = Phase::Settling { since, has_printed };
+            self.phase = Phase::Settling { since, is_printing: true };
             self.deadline = Some((since + MAX_SETTLE).min(clock::now() + SETTLE_WHILE_ACTIVE));
         }
     }
@@ -210,6 +213,7 @@ impl Job {
     pub fn hear(&mut self, news: News) {
         match (news, self.phase) {
             (News::BeforeHookReturned(status), _) => self.hook_status = Some(status),
+            (News::Errexit(site), _) => _ = self.error_site.get_or_insert(site),
             (News::ReturnedAlone(status), Phase::Running) => {
                 self.ending = Some(Ending::Exited(status));
                 self.enter(Phase::Exiting, None);
@@ -221,7 +225,7 @@ impl Job {
                 }
                 // What comes from now on is not the command's own.
                 self.read_streams(|_| true);
-                self.enter(Phase::Settling { since: clock::now(), has_printed: false }, Some(SETTLE));
+                self.enter(Phase::Settling { since: clock::now(), is_printing: false }, Some(SETTLE));
             }
             (News::Exited(_), _) => self.backoff = Backoff::new(),
             // Nobody is left to report its status.
@@ -254,12 +258,16 @@ impl Job {
         match self.phase {
             _ if !is_late => {}
             Phase::Waiting | Phase::Running => self.stop(Ending::TimedOut(self.spec.timeout.unwrap_or_default())),
-            // On a loaded machine, a filter may not yet have had its turn.
+            Phase::Settling { since, is_printing: false } if self.groups.have_filter() => {
+                self.phase = Phase::Settling { since, is_printing: true };
+                self.deadline = Some(since + SETTLE_WHILE_ACTIVE);
+            }
+            // On a loaded machine, it may not yet have had its turn.
             Phase::Settling { since, .. } if clock::now() < since + SETTLE_WHILE_ACTIVE && self.groups.are_busy() => {
                 self.deadline = Some(clock::now() + SETTLE);
             }
-            Phase::Settling { has_printed, .. } => {
-                self.leftovers = if has_printed { Leftovers::Printing } else { Leftovers::Silent };
+            Phase::Settling { is_printing, .. } => {
+                self.leftovers = if is_printing { Leftovers::Printing } else { Leftovers::Silent };
                 log::tell(&format!(
                     "{} left processes running, which were stopped; wait for them, or start them with setsid",
                     self.spec.name
@@ -292,6 +300,7 @@ impl Job {
             hook_status: self.hook_status,
             attachments: self.call_dir.take().map(|call_dir| attach::read(&call_dir.path)).unwrap_or_default(),
             leftovers: self.leftovers,
+            error_site: self.error_site.take(),
             stdout,
             stderr,
             hook_output,

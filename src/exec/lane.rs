@@ -9,7 +9,7 @@ use super::channel::Channel;
 use super::group::{GRACE, Group, Groups, PidMark, Session};
 use super::pipe::Pipe;
 use super::server_shell::ServerShell;
-use crate::shell::{Direction, LanePipes, Notice, Order, ProgressReport, Records, Report, Script};
+use crate::shell::{Direction, ErrorSite, LanePipes, Notice, Order, ProgressReport, Records, Report, Script};
 use crate::sys::{Pid, Poll};
 use crate::util::log;
 use std::fs::File;
@@ -29,6 +29,7 @@ pub enum News {
     ReturnedAlone(i32),
     BeforeHookReturned(i32),
     Progress(ProgressReport),
+    Errexit(ErrorSite),
     LaneLost,
 }
 
@@ -75,7 +76,7 @@ impl Lane {
         let fifos = shell.fifo_directory()?;
         let pipe = |direction, name: &str| Pipe::new(direction, fifos.as_ref().map(|folder| folder.path.join(name)));
         let (reports, jobs) = (pipe(Direction::FromShell, "reports")?, pipe(Direction::ToShell, "jobs")?);
-        let channel = Channel::open(pipe)?;
+        let channel = Channel::open(number, pipe)?;
         let pipes = LanePipes {
             jobs: &jobs.endpoint,
             reports: &reports.endpoint,
@@ -231,8 +232,10 @@ impl Lane {
     }
 
     fn hear_notice(&mut self, notice: Notice) -> Option<(JobId, News)> {
-        if let Notice::Stderr { line } = &notice {
-            log::raw(format!("{line}\n"));
+        match &notice {
+            Notice::Stderr { line } => log::raw(format!("{line}\n")),
+            Notice::Unwritable { path } => log::report_unwritable(path),
+            _ => {}
         }
         let job = self.job.as_mut()?;
         let news = match notice {
@@ -244,6 +247,7 @@ impl Lane {
             }
             Notice::BeforeHookReturned { status } => News::BeforeHookReturned(status),
             Notice::Progress { job: id, report } if id == job.id => News::Progress(report),
+            Notice::Errexit { job: id, site } if id == job.id => News::Errexit(site),
             Notice::Stray => {
                 job.mark = None;
                 return None;

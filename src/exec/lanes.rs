@@ -19,7 +19,7 @@ pub struct Lanes {
     pub script: Rc<Script>,
     pub session: Session,
     /// The most that may be open.
-    pub capacity: usize,
+    capacity: usize,
     /// Lanes that have died unused since the last job came.
     pub failures: usize,
     /// How many are kept once they are idle.
@@ -52,12 +52,12 @@ impl Lanes {
     }
 
     /// Starts or ends lanes to suit the jobs that wait. Fails if they wait in vain.
-    pub fn provide(&mut self, waiting: usize, wants_spare: bool) -> Result<(), String> {
+    pub fn provide(&mut self, waiting: usize, spares: usize) -> Result<(), String> {
         let count = |wanted: fn(&Lane) -> bool| self.lanes.iter().filter(|lane| wanted(lane)).count();
         let (open, busy) = (count(Lane::is_open), count(Lane::is_busy));
         let is_warm = self.script.mode == Mode::Serve && self.closed_at.is_none();
         let warm = if is_warm { 1 + usize::from(self.was_slow && waiting > 0) } else { 0 };
-        let wanted = warm.max(busy + waiting + usize::from(wants_spare)).min(self.capacity);
+        let wanted = warm.max(busy + waiting + spares).min(self.capacity);
         let mut failure = None;
         for _ in open..wanted {
             if self.failures < MAX_FAILURES

@@ -12,13 +12,14 @@ pub mod nesting;
 mod pipe;
 pub mod requests;
 mod runner;
+pub mod sandbox;
 mod server_shell;
 
 pub use capture::Capture;
 pub use runner::{Event, Runner};
 pub use server_shell::ServerShell;
 
-use crate::shell::Command;
+use crate::shell::{Command, ErrorSite};
 use std::mem;
 use std::time::Duration;
 
@@ -36,6 +37,7 @@ pub struct JobSpec {
     pub cancel_hook: Option<String>,
     pub splits_stderr: bool,
     pub wants_progress: bool,
+    pub errexit: bool,
     pub timeout: Option<Duration>,
     /// The name and content of each file to put in the call's directory.
     pub files: Vec<(String, String)>,
@@ -52,6 +54,7 @@ impl JobSpec {
             cancel_hook: None,
             splits_stderr: false,
             wants_progress: false,
+            errexit: false,
             timeout: None,
             files: Vec::new(),
         }
@@ -73,6 +76,7 @@ pub struct Outcome {
     pub hook_status: Option<i32>,
     pub attachments: Vec<u8>,
     pub leftovers: Leftovers,
+    pub error_site: Option<ErrorSite>,
     hook_output: Capture,
 }
 
@@ -86,19 +90,6 @@ pub enum Leftovers {
 }
 
 impl Outcome {
-    pub fn not_run(cause: String) -> Outcome {
-        Outcome {
-            ending: Ending::NotRun(cause),
-            stdout: Capture::default(),
-            stderr: Capture::default(),
-            had_before_hook: false,
-            hook_status: None,
-            attachments: Vec::new(),
-            leftovers: Leftovers::None,
-            hook_output: Capture::default(),
-        }
-    }
-
     /// All that a failed job printed, but for a before-hook that let the tool run.
     pub fn take_all_output(&mut self) -> Capture {
         let mut output = mem::take(&mut self.stdout);

@@ -5,7 +5,7 @@ use super::job::Job;
 use super::lane::News;
 use super::lanes::Lanes;
 use super::{JobId, JobSpec, Outcome, ServerShell, call_dir};
-use crate::shell::{Order, ProgressReport, Script};
+use crate::shell::{ProgressReport, Script};
 use crate::sys::{self, Poll};
 use std::collections::VecDeque;
 use std::fs::File;
@@ -13,6 +13,8 @@ use std::rc::Rc;
 
 /// A lane's eight descriptors, and a job's: both ends of three pipes, and its directory.
 const FILES_PER_LANE: usize = 15;
+/// A lane that only runs cancel hooks.
+const FILES_PER_SPARE: usize = 9;
 /// Our streams, and what we inherit or open for a moment.
 const OTHER_FILES: usize = 32;
 
@@ -24,6 +26,7 @@ pub enum Event {
 
 pub struct Runner {
     lanes: Lanes,
+    capacity: usize,
     jobs: Vec<Job>,
     last_id: JobId,
     events: Vec<(JobId, Event)>,
@@ -36,15 +39,18 @@ pub struct Runner {
 impl Runner {
     pub fn new(shell: ServerShell, script: Rc<Script>, session: Session, max_parallel: usize) -> Runner {
         let (files, max_drained) = (sys::max_open_files(), sys::max_open_files() / 8);
-        let capacity = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed()) / FILES_PER_LANE;
-        let lanes = Lanes::new(shell, script, session, max_parallel + 1, capacity.max(2));
+        let free = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed());
+        let has_cancel_hooks = script.functions().any(|name| name.ends_with("_cancel"));
+        let capacity = (free / (FILES_PER_LANE + if has_cancel_hooks { FILES_PER_SPARE } else { 0 })).max(1);
+        let lanes_per_job = 1 + usize::from(has_cancel_hooks);
+        let lanes = Lanes::new(shell, script, session, max_parallel * lanes_per_job + 1, capacity * lanes_per_job);
         let (jobs, events, drained) = Default::default();
-        Runner { lanes, jobs, last_id: 0, events, drained, max_drained, has_work: false }
+        Runner { lanes, capacity, jobs, last_id: 0, events, drained, max_drained, has_work: false }
     }
 
-    /// How many jobs can run at once, with a lane to spare for their cancel hooks.
+    /// How many jobs can run at once, each with a lane to spare for its cancel hook.
     pub fn capacity(&self) -> usize {
-        self.lanes.capacity - 1
+        self.capacity
     }
 
     pub fn start(&mut self, spec: JobSpec) -> JobId {
@@ -77,7 +83,7 @@ impl Runner {
 
     /// Tells the shell what to return, or which signal to die by.
     pub fn dismiss_shell(&mut self, status: u8, signal: Option<&str>) {
-        self.lanes.shell.order(Order::Dismiss { status, signal });
+        self.lanes.shell.dismiss(status, signal, &self.lanes.script);
     }
 
     pub fn watch(&self, poll: &mut Poll) {
@@ -147,9 +153,9 @@ impl Runner {
 
     fn provide_lanes(&mut self) {
         // A cancel hook must find a worker even if the shell is killed, and so can fork no lane.
-        let wants_spare = self.jobs.iter().any(Job::may_need_cancel_hook);
+        let spares = self.jobs.iter().filter(|job| job.may_need_cancel_hook()).count();
         let waiting = self.jobs.iter().filter(|job| job.is_waiting()).count();
-        if let Err(cause) = self.lanes.provide(waiting, wants_spare) {
+        if let Err(cause) = self.lanes.provide(waiting, spares) {
             self.jobs.iter_mut().filter(|job| job.is_waiting()).for_each(|job| job.refuse(cause.clone()));
             self.has_work = true;
         }

@@ -69,7 +69,16 @@ impl ServerShell {
         self.lifeline.is_none()
     }
 
-    pub fn order(&mut self, order: Order) {
+    /// Tells the shell what to return, or which signal to die by.
+    pub fn dismiss(&mut self, status: u8, signal: Option<&str>, script: &Script) {
+        self.order(Order::Dismiss { status, signal });
+        // The spare is to time the script's EXIT trap, and then removes itself.
+        if script.exit_trap.is_some() && !self.is_gone() && !script.helper.exists() {
+            std::mem::forget(self.spare_helper.take());
+        }
+    }
+
+    pub(super) fn order(&mut self, order: Order) {
         self.nudge = Some((Instant::now() + FIRST_NUDGE, FIRST_NUDGE));
         self.lifeline.take_if(|lifeline| lifeline.write_all(order.encode().as_bytes()).is_err());
     }

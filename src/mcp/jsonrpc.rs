@@ -3,6 +3,7 @@
 use crate::util::lines::Outline;
 use crate::util::{json, text};
 use serde_json::{Value, json};
+use std::fmt;
 
 pub const MAX_REQUEST: usize = 64 << 20;
 /// The TypeScript clients hang up at 10 MiB, counting what follows in the same read.
@@ -22,6 +23,8 @@ pub enum Message {
     Notification(String, Value),
     /// The id to answer under, and the answer.
     Invalid(Value, RpcError),
+    /// The client's answer to a request.
+    Response,
     Batch(Vec<Message>),
 }
 
@@ -43,6 +46,21 @@ impl Message {
         match self {
             Message::Request(Request { id, .. }) | Message::Invalid(id, _) => Some(id),
             _ => None,
+        }
+    }
+}
+
+/// As the log names it: with none of its values, which may be secret.
+impl fmt::Display for Message {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Message::Request(Request { id, method, .. }) => {
+                write!(out, "{} {}", text::clip(method, 200), json::brief(id))
+            }
+            Message::Notification(method, _) => write!(out, "{}", text::clip(method, 200)),
+            Message::Invalid(_, error) => write!(out, "an invalid message ({})", error.message),
+            Message::Response => write!(out, "a response"),
+            Message::Batch(messages) => write!(out, "a batch of {}", messages.len()),
         }
     }
 }
@@ -98,6 +116,9 @@ fn classify(value: Value) -> Message {
     let Value::Object(mut members) = value else {
         return invalid(Value::Null, "expected a JSON object");
     };
+    if !members.contains_key("method") && (members.contains_key("result") || members.contains_key("error")) {
+        return Message::Response;
+    }
     let id = members.swap_remove("id");
     if members.get("jsonrpc").is_none_or(|version| version != "2.0") {
         return invalid(id.filter(is_id).unwrap_or_default(), "jsonrpc must be 2.0");
@@ -136,6 +157,11 @@ pub fn reply(id: &Value, result: Result<String, RpcError>, max_bytes: usize) -> 
             )
         }
     }
+}
+
+/// The reply to a request whose id could not be read, in the revisions that leave it out.
+pub fn reply_without_id(RpcError { code, message, data }: RpcError) -> String {
+    format!(r#"{{"jsonrpc":"2.0","error":{}}}"#, json::error(code.into(), &message, data))
 }
 
 pub fn notification(method: &str, params: Option<Value>) -> String {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 pub fn initialize(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
     log::info(format_args!("Handling initialize request"));
-    let version = revision::negotiate(&context.params, catalog.pinned_version());
+    let version = Revision::negotiate(&context.params, catalog.pinned_version()).0;
     let profile = catalog.profile().map_err(|refusal| context.revision.error(refusal))?;
     let result =
         json!({"protocolVersion": version, "serverInfo": profile.server_info, "capabilities": profile.capabilities});
@@ -17,6 +17,9 @@ pub fn initialize(catalog: &Catalog, context: Context) -> Result<Response, RpcEr
 }
 
 pub fn discover(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+    if context.revision != Revision::MODERN {
+        return Err(RpcError::params(format!("Invalid params: _meta needs {}", revision::VERSION_KEY)));
+    }
     let profile = catalog.profile().map_err(|refusal| context.revision.error(refusal))?;
     let result = json!({"supportedVersions": [Revision::MODERN.0], "capabilities": profile.capabilities});
     Ok(revision::uncached(with_instructions(result, profile)).into())

@@ -7,7 +7,7 @@ use super::server::Server;
 use super::{lifecycle, subscriptions, tools};
 use crate::catalog::Catalog;
 use crate::dispatch::Handler;
-use crate::util::log;
+use crate::util::{log, text};
 use serde_json::{Value, json};
 
 /// A request whose turn has come.
@@ -39,15 +39,20 @@ pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Re
     match method {
         "ping" if !is_modern => Ok(json!({}).into()),
         "initialize" if !is_modern => lifecycle::initialize(server.catalog(), context),
-        "server/discover" if is_modern => lifecycle::discover(server.catalog(), context),
+        "server/discover" => lifecycle::discover(server.catalog(), context),
         "subscriptions/listen" if is_modern => subscriptions::listen(server, context),
         "tools/list" => tools::list(server, context),
         "tools/call" => tools::call(server.catalog(), context),
         "resources/list" if server.catalog().offers("resources") => empty_list("resources"),
         "resources/templates/list" if server.catalog().offers("resources") => empty_list("resourceTemplates"),
         "prompts/list" if server.catalog().offers("prompts") => empty_list("prompts"),
+        "resources/read" if server.catalog().offers("resources") && !is_modern => {
+            Err(RpcError::new(-32002, "Resource not found"))
+        }
+        "resources/read" if server.catalog().offers("resources") => Err(RpcError::params("Resource not found")),
+        "prompts/get" if server.catalog().offers("prompts") => Err(RpcError::params("Prompt not found")),
         _ => {
-            log::error(format_args!("Unknown method: {method}"));
+            log::error(format_args!("Unknown method: {}", text::clip(method, 200)));
             Err(RpcError::new(NOT_FOUND, format!("Method not found: {method}")))
         }
     }

@@ -1,11 +1,11 @@
 //! All that differs between the revisions of MCP.
 
 use super::jsonrpc::{INVALID_PARAMS, NOT_FOUND, RpcError, UNSUPPORTED_VERSION};
-use crate::catalog::Refusal;
+use crate::catalog::{REVISIONS, Refusal};
 use crate::util::json;
 use serde_json::{Value, json};
 
-const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
 
@@ -14,17 +14,23 @@ const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
 pub struct Revision(pub &'static str);
 
 /// The revisions that open with `initialize`, oldest first.
-const LEGACY: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
+const LEGACY: &[&str] = REVISIONS.split_last().unwrap().1;
 const NEWEST_LEGACY: &str = LEGACY[LEGACY.len() - 1];
 
 impl Revision {
     /// The stateless revision, which each request names for itself.
-    pub const MODERN: Revision = Revision("2026-07-28");
+    pub const MODERN: Revision = Revision(REVISIONS[LEGACY.len()]);
 
-    /// The newest legacy revision that is not after `version`.
-    pub fn legacy(version: &Value) -> Revision {
-        let version = version.as_str().unwrap_or(NEWEST_LEGACY);
-        Revision(LEGACY.into_iter().rfind(|known| *known <= version).unwrap_or(LEGACY[0]))
+    /// For a client that has not shaken hands. `pinned` is the config's `protocolVersion`.
+    pub fn assumed(pinned: Option<&'static str>) -> Revision {
+        Revision(pinned.unwrap_or(NEWEST_LEGACY))
+    }
+
+    /// What `initialize` answers.
+    pub fn negotiate(params: &Value, pinned: Option<&'static str>) -> Revision {
+        let (asked, newest) = (params["protocolVersion"].as_str(), Revision::assumed(pinned).0);
+        let known = LEGACY.iter().find(|known| asked == Some(known) && **known <= newest);
+        Revision(known.unwrap_or(if asked.is_none() && pinned.is_none() { &LEGACY[0] } else { &newest }))
     }
 
     /// The modern revision if the request names it, and None for a legacy request.
@@ -50,12 +56,22 @@ impl Revision {
         self.0 == "2025-03-26"
     }
 
+    /// Before this, an error for an unreadable request has JSON-RPC's `"id":null`.
+    pub fn omits_unknown_ids(self) -> bool {
+        self.0 >= "2025-11-25"
+    }
+
     pub fn has_progress_messages(self) -> bool {
         self.0 >= "2025-03-26"
     }
 
-    /// Gives a result's content a form that this revision has.
+    /// Gives a result a form that this revision has.
     pub fn adapt(self, mut result: Value) -> Value {
+        if let Some(members) = result.as_object_mut().filter(|_| self != Revision::MODERN)
+            && members.get("structuredContent").is_some_and(|content| !content.is_object())
+        {
+            members.shift_remove("structuredContent");
+        }
         let blocks = result.get_mut("content").and_then(Value::as_array_mut);
         blocks.into_iter().flatten().for_each(|block| adapt_block(block, self));
         result
@@ -67,18 +83,6 @@ impl Revision {
             Refusal::UnknownTool(message) | Refusal::InvalidParams(message) => RpcError::new(INVALID_PARAMS, message),
             Refusal::Internal(message) => RpcError::internal(message),
         }
-    }
-}
-
-/// The version that `initialize` answers. `pin` is the config's `protocolVersion`.
-pub fn negotiate(params: &Value, pin: &Value) -> Value {
-    let pin = json::given(pin).filter(|pin| *pin != Revision::MODERN.0);
-    let newest = pin.and_then(Value::as_str).unwrap_or(NEWEST_LEGACY);
-    match (params["protocolVersion"].as_str(), pin) {
-        (Some(asked), _) if LEGACY.contains(&asked) && asked <= newest => asked.into(),
-        (_, Some(pin)) => pin.clone(),
-        (Some(_), None) => NEWEST_LEGACY.into(),
-        (None, None) => LEGACY[0].into(),
     }
 }
 
@@ -115,6 +119,10 @@ impl Body {
     pub fn list(member: &'static str, items: &str, revision: Revision) -> Body {
         let members = if revision == Revision::MODERN { uncached(json!({})) } else { json!({}) };
         Body { members, written: Some((member, items.into())) }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.members["isError"] == true
     }
 
     /// The result's JSON, with what the revision wants in every result.

@@ -5,7 +5,7 @@
 use super::inbox::{Entry, Inbox, Need};
 use super::jsonrpc::{self, Message, Request, RpcError};
 use super::methods::{self, Context, Response};
-use super::revision::{self, Body, Revision};
+use super::revision::{Body, Revision};
 use super::slot::Slot;
 use super::subscriptions::Subscriptions;
 use crate::catalog::Catalog;
@@ -48,8 +48,9 @@ impl<'a> Server<'a> {
     }
 
     pub fn receive(&mut self, line: &[u8]) {
-        log::info(format_args!("Received: {}...", text::start(&text::decode(&line[..line.len().min(400)]), 100)));
-        self.accept(jsonrpc::parse(line, self.negotiated.is_some_and(Revision::has_batches)), line.len());
+        let message = jsonrpc::parse(line, self.negotiated.is_some_and(Revision::has_batches));
+        log::info(format_args!("Received: {message}"));
+        self.accept(message, line.len());
     }
 
     /// Queues a message that took `bytes`. Only a cancellation acts at once.
@@ -170,20 +171,26 @@ impl<'a> Server<'a> {
     }
 
     fn answer(&mut self, Entry { message, slot, negotiated, .. }: Entry) {
-        let legacy = negotiated.unwrap_or_else(|| Revision::legacy(self.catalog().pinned_version()));
+        let legacy = negotiated.unwrap_or_else(|| Revision::assumed(self.catalog().pinned_version()));
         match message {
             Message::Request(request) => match Revision::of_request(&request.params) {
                 Ok(modern) => self.respond(request, modern.unwrap_or(legacy), slot),
                 Err(error) => self.reply(slot, legacy, Err(error)),
             },
+            Message::Invalid(Value::Null, error) if negotiated.is_some_and(Revision::omits_unknown_ids) => {
+                log::write("RESPONSE", format_args!("error {}", error.code));
+                self.send(slot.fill(Some(jsonrpc::reply_without_id(error))));
+            }
             Message::Invalid(_, error) => self.reply(slot, legacy, Err(error)),
             Message::Notification(method, _) if method == "notifications/initialized" => {
                 log::info(format_args!("Client initialized"));
                 self.engine.dispatcher.catalog.refresh_config();
                 self.subscriptions.add_legacy_client(&self.engine.dispatcher.catalog);
             }
-            Message::Notification(method, _) => log::info(format_args!("Received notification: {method}")),
-            Message::Batch(_) => {}
+            Message::Notification(method, _) => {
+                log::info(format_args!("Received notification: {}", text::clip(&method, 200)))
+            }
+            Message::Response | Message::Batch(_) => {}
         }
     }
 
@@ -225,9 +232,15 @@ impl<'a> Server<'a> {
     }
 
     fn reply(&mut self, slot: Slot, revision: Revision, result: Result<Body, RpcError>) {
+        match &result {
+            Ok(body) if body.is_error() => {
+                log::write("RESPONSE", format_args!("{}: error result", json::brief(&slot.id)))
+            }
+            Ok(_) => log::write("RESPONSE", format_args!("{}: result", json::brief(&slot.id))),
+            Err(error) => log::write("RESPONSE", format_args!("{}: error {}", json::brief(&slot.id), error.code)),
+        }
         let result = result.map(|body| body.text(revision, || self.catalog().server_info()));
         let line = jsonrpc::reply(&slot.id, result, slot.max_reply_bytes());
-        log::write("RESPONSE", format_args!("{}...", text::start(&line, 100)));
         self.send(slot.fill(Some(line)));
     }
 
@@ -235,8 +248,7 @@ impl<'a> Server<'a> {
     fn negotiate(&mut self, request: &Request) {
         if matches!(Revision::of_request(&request.params), Ok(None)) {
             self.engine.dispatcher.catalog.refresh_config();
-            let version = revision::negotiate(&request.params, self.catalog().pinned_version());
-            self.negotiated = Some(Revision::legacy(&version));
+            self.negotiated = Some(Revision::negotiate(&request.params, self.catalog().pinned_version()));
         }
     }
 

@@ -16,7 +16,7 @@ pub fn list(server: &mut Server, Context { params, revision, .. }: Context) -> R
     if json::given(&params["cursor"]).is_some_and(|cursor| cursor != "") {
         return Err(RpcError::params("Invalid params: unknown cursor; the list has one page"));
     }
-    let tools = server.catalog().listing().map_err(|refusal| revision.error(refusal))?;
+    let tools = server.catalog().listing(revision == Revision::MODERN).map_err(|refusal| revision.error(refusal))?;
     Ok(Response::Now(Body::list("tools", tools, revision)))
 }
 
@@ -27,7 +27,7 @@ pub fn call(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
     let arguments = arguments.unwrap_or_else(|| json!({}));
     let name = params.get("name").and_then(Value::as_str);
     let name = name.ok_or_else(|| RpcError::params("Invalid params: name must be a string"))?;
-    let terms = Terms { max_reply_bytes, wants_progress, takes_any_structure: revision == Revision::MODERN };
+    let terms = Terms { max_reply_bytes, wants_progress };
     match ToolCall::admit(catalog, name, &arguments, terms) {
         Ok(call) => Ok(Response::Invoke(Handler::Tool(call), arguments)),
         Err(answer) => answer.map(Response::from).map_err(|refusal| revision.error(refusal)),

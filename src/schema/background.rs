@@ -2,7 +2,7 @@
 
 use super::budget::{Budget, Exhausted};
 use super::validate::{self, Rejection};
-use super::{Schema, compile};
+use super::{Schema, compile, loosen};
 use crate::sys::{self, Poll};
 use crate::util::text;
 use serde_json::Value;
@@ -14,6 +14,14 @@ use std::sync::{Arc, mpsc};
 /// About 2 ms, which is as long as the loop validates by itself.
 const STEPS_IN_LOOP: usize = 200_000;
 const STACK_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    Arguments,
+    /// Arguments, as a model most likely meant them.
+    LooseArguments,
+    Output,
+}
 
 pub struct Checked {
     pub value: Value,
@@ -35,11 +43,11 @@ pub struct Thread {
 
 impl Validation {
     /// `schema` was compiled from `source`.
-    pub fn start(schema: &Schema, source: &Value, value: Value, subject: &'static str) -> Validation {
-        if let Ok(verdict) = validate::check_within(Budget::of(STEPS_IN_LOOP), schema, &value, subject) {
+    pub fn start(schema: &Schema, source: &Value, mut value: Value, reading: Reading) -> Validation {
+        if let Ok(verdict) = check(Budget::of(STEPS_IN_LOOP), schema, &mut value, reading) {
             return Validation::Done(Some(Checked { value, verdict }));
         }
-        Thread::spawn(source.clone(), value, subject).map(Validation::Running).unwrap_or_else(|error| {
+        Thread::spawn(source.clone(), value, reading).map(Validation::Running).unwrap_or_else(|error| {
             let cause = format!("The check needs a thread, which could not start: {}.", text::reason(&error));
             Validation::Done(Some(Checked { value: Value::Null, verdict: Err(Rejection::Undecided(cause)) }))
         })
@@ -60,14 +68,30 @@ impl Validation {
     }
 }
 
+fn check(
+    budget: Budget,
+    schema: &Schema,
+    value: &mut Value,
+    reading: Reading,
+) -> Result<Result<(), Rejection>, Exhausted> {
+    let subject = if reading == Reading::Output { "output" } else { "arguments" };
+    match validate::check_within(budget.clone(), schema, value, subject)? {
+        Err(Rejection::Invalid(_)) if reading == Reading::LooseArguments => {
+            loosen::loosen(schema, value, budget.clone())?;
+            validate::check_within(budget, schema, value, subject)
+        }
+        verdict => Ok(verdict),
+    }
+}
+
 impl Thread {
-    fn spawn(source: Value, value: Value, subject: &'static str) -> io::Result<Thread> {
+    fn spawn(source: Value, mut value: Value, reading: Reading) -> io::Result<Thread> {
         let ((sender, result), (pipe, writer)) = (mpsc::channel(), sys::pipe()?);
         let is_abandoned = Arc::<AtomicBool>::default();
         let budget = Budget::for_size(validate::size(&value)).until(is_abandoned.clone());
         sys::spawn_without_signals(STACK_BYTES, move || {
             // A compiled schema caches as it goes, so threads cannot share one.
-            let verdict = validate::check_within(budget, &compile(&source), &value, subject);
+            let verdict = check(budget, &compile(&source), &mut value, reading);
             let _ = sender.send(Checked { value, verdict: verdict.unwrap_or_else(Exhausted::rejection) });
             drop(writer);
         })?;

@@ -22,9 +22,10 @@ static RELATIONS: [Relation; 4] = [
 
 const TYPES: &str = "null boolean integer number string array object";
 const SIZES: &str = "minLength maxLength minItems maxItems minProperties maxProperties";
-const HOLD_SCHEMAS: &str = "allOf anyOf oneOf not if then else items prefixItems contains \
+pub(super) const HOLD_SCHEMAS: &str = "allOf anyOf oneOf not if then else items prefixItems contains \
     additionalItems unevaluatedItems additionalProperties unevaluatedProperties propertyNames";
-const HOLD_NAMED_SCHEMAS: &str = "properties patternProperties dependentSchemas dependencies $defs definitions";
+pub(super) const HOLD_NAMED_SCHEMAS: &str =
+    "properties patternProperties dependentSchemas dependencies $defs definitions";
 const OTHER_KEYWORDS: &str = "$schema $id $ref $anchor $dynamicRef $dynamicAnchor $comment \
     $vocabulary type enum const minimum maximum exclusiveMinimum exclusiveMaximum multipleOf \
     pattern uniqueItems minContains maxContains required dependentRequired format title \
@@ -33,7 +34,7 @@ const OTHER_KEYWORDS: &str = "$schema $id $ref $anchor $dynamicRef $dynamicAncho
 const NOT_IN_DRAFT_07: &str = "prefixItems unevaluatedItems unevaluatedProperties $dynamicRef \
     dependentRequired dependentSchemas minContains maxContains";
 
-fn among(names: &str, name: &str) -> bool {
+pub(super) fn among(names: &str, name: &str) -> bool {
     names.split(' ').any(|known| known == name)
 }
 

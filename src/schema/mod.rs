@@ -4,7 +4,9 @@ mod background;
 mod budget;
 mod compile;
 mod defects;
+mod loosen;
 mod pattern;
+mod portable;
 mod validate;
 
 use crate::util::decimal::Decimal;
@@ -14,8 +16,9 @@ use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-pub use background::{Checked, Validation};
+pub use background::{Checked, Reading, Validation};
 pub use compile::compile;
+pub use portable::{subschemas, unportable};
 pub use validate::{Rejection, check};
 
 pub type NodeId = usize;

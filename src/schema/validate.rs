@@ -47,6 +47,13 @@ pub(super) fn check_within(
     Ok(Err(Rejection::Invalid(run.explain(0, value, &root)?.wording())))
 }
 
+pub(super) fn fits(schema: &Schema, node: NodeId, value: &Value, budget: &mut Budget) -> Verdict {
+    let mut run = Run { schema, budget: budget.clone(), verdicts: HashMap::new(), resources: Vec::new(), report: None };
+    let verdict = run.node(node, value, &Place::Root(""), None);
+    *budget = run.budget;
+    verdict
+}
+
 impl Exhausted {
     pub(super) fn rejection(self) -> Result<(), Rejection> {
         Err(Rejection::Undecided("The check needs more work than its limit allows.".into()))

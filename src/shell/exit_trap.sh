@@ -29,7 +29,7 @@ _mcp_run_exit_trap() {
     ) </dev/null >&2 &
     _mcp_job=$!
     builtin set +m
-    { "$_mcp_helper" expire "$_mcp_stamp" "$_mcp_job" </dev/null >&2 || _mcp_code=$?; } 2>/dev/null
+    { "$_mcp_helper" expire "$_mcp_stamp" "$_mcp_job" "$_mcp_prefix" </dev/null >&2 || _mcp_code=$?; } 2>/dev/null
     if ((_mcp_code == 3)); then
         builtin wait "$_mcp_job" 2>/dev/null || builtin true
         _mcp_log WARN 'Chained caller EXIT trap did not finish within 2s; killed'

@@ -50,6 +50,7 @@ pub struct Job<'a> {
     /// The tool's name, and where the hook's output goes.
     pub before_hook: Option<(&'a str, &'a Endpoint)>,
     pub wants_progress: bool,
+    pub errexit: bool,
 }
 
 impl Job<'_> {
@@ -67,7 +68,13 @@ impl Job<'_> {
             code += " _mcp_wants_progress=1";
         }
         let flags = &script.flags_for_tools;
-        let set_flags = if flags.is_empty() { String::new() } else { format!("\nbuiltin set -{flags}") };
+        let mut set_flags = String::new();
+        if self.errexit {
+            set_flags += "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\"' ERR;builtin set -eE";
+        }
+        if !flags.is_empty() {
+            set_flags += &format!("\nbuiltin set -{flags}");
+        }
         code.extend(["\nbuiltin set -- ", &self.command_words()]);
         let prepare = format!("{}{set_flags}", self.inputs.variables);
         code += &match self.before_hook {

@@ -69,6 +69,10 @@ _mcp_set_up_lane() {
     ((_mcp_bash >= 404)) || _mcp_is_old=1
     builtin unset _mcp_arguments TMOUT
     builtin export MCP_CALL_TMPDIR=
+    _mcp_start_dir=${_mcp_start_dir:-$PWD} _mcp_worker_level=$((BASH_SUBSHELL + 1))
+    # A tool may change directory.
+    [[ ${MCP_LOG_FILE:-/} == /* ]] || MCP_LOG_FILE=$PWD/$MCP_LOG_FILE
+    [[ ${MCP_EXTRA_LOG_FILE:-/} == /* ]] || MCP_EXTRA_LOG_FILE=$PWD/$MCP_EXTRA_LOG_FILE
     builtin set +m
     # A handler, where ignoring them would be inherited by tools.
     builtin trap _mcp_woken=1 INT TERM HUP PIPE

@@ -14,7 +14,7 @@ pub mod variables;
 pub use job::{Command, Inputs, Job};
 pub use order::{Direction, Endpoint, LanePipes, Order, Report};
 pub use record::{Record, Records};
-pub use request::{Answer, Field, Notice, ProgressReport, Request, Ticket};
+pub use request::{Answer, ErrorSite, Field, Notice, ProgressReport, Request, Ticket};
 pub use script::{BEFORE_HOOK, Declaration, DeclaredVariables, Mode, ROUTER, Script};
 pub use syntax::is_identifier;
 

@@ -31,6 +31,10 @@ impl Record {
         text::decode(self.bytes(name))
     }
 
+    pub fn names(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.fields.iter().filter_map(|field| field.split(|byte| *byte == b'=').next()).map(text::decode)
+    }
+
     /// None if the field is empty.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
         Some(self.bytes(name)).filter(|path| !path.is_empty()).map(|path| OsStr::from_bytes(path).into())

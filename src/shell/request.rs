@@ -2,7 +2,7 @@
 
 use super::syntax::{is_identifier, quote};
 use super::variables::{self, Target};
-use super::{MAX_INLINE, Record, Records, frame, shorten, write_file};
+use super::{MAX_INLINE, Record, Records, Script, frame, shorten, write_file};
 use crate::util::text;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -28,7 +28,35 @@ pub enum Notice {
     Stderr {
         line: String,
     },
+    Unwritable {
+        path: PathBuf,
+    },
+    Errexit {
+        job: u64,
+        site: ErrorSite,
+    },
     Stray,
+}
+
+/// The command at which errexit ended a tool.
+pub struct ErrorSite {
+    pub function: String,
+    /// None if it was a function's `return`, where Bash does not name the call.
+    pub command: Option<String>,
+    file: String,
+    line: usize,
+}
+
+impl ErrorSite {
+    /// `FILE:LINE`, unless Bash may have got it wrong, as it often does before 5.0.
+    pub fn place(&self, script: &Script) -> Option<String> {
+        let has_command = || {
+            let source = Path::new(&self.file).is_file().then(|| std::fs::read(&self.file).ok())??;
+            let line = text::decode(source.split(|byte| *byte == b'\n').nth(self.line.checked_sub(1)?)?);
+            Some(line.contains(self.command.as_ref()?.split(' ').next()?))
+        };
+        (script.bash_version >= 500 || has_command()?).then(|| format!("{}:{}", self.file, self.line))
+    }
 }
 
 /// The arguments of `mcp_progress`.
@@ -52,6 +80,13 @@ impl Notice {
                 Notice::Progress { job: record.number("job")?, report }
             }
             "stderr" => Notice::Stderr { line: text("line") },
+            "unwritable" => Notice::Unwritable { path: record.path("path")? },
+            "errexit" => {
+                let is_return = |command: &String| command.split(' ').next() == Some("return");
+                let (function, command) = (text("function"), Some(text("command")).filter(|it| !is_return(it)));
+                let site = ErrorSite { function, command, file: text("file"), line: record.number("line")? };
+                Notice::Errexit { job: record.number("job")?, site }
+            }
             "stored" => {
                 let path = call_dir?.join(stored_name(record.number("key")?));
                 let stored = std::fs::read(&path).ok()?;
@@ -120,7 +155,7 @@ pub struct Field {
 }
 
 impl Request {
-    /// A request that is wrong in itself gets its answer.
+    /// A request that is wrong or incomplete in itself gets its answer.
     pub fn decode(mut record: Record) -> Result<Request, Answer> {
         let (function, call_dir) = (record.kind.clone(), record.path("call_dir"));
         // The first word is the function's name again.
@@ -139,7 +174,7 @@ impl Request {
                 targets: variables::targets(specs, &record.text("declared")).map_err(failure)?,
                 bash_version: record.number("bash").unwrap_or_default(),
             },
-            ("mcp_json", words) => Request::Json { fields: fields(&record.text("ends"), words).map_err(failure)? },
+            ("mcp_json", words) => Request::Json { fields: fields(&record.text("ends"), words)? },
             ("mcp_attach", [_, rest @ ..]) if rest.len() < 2 => {
                 Request::Attach { call_dir, path: path(), mime: optional(rest) }
             }
@@ -153,58 +188,64 @@ impl Request {
     }
 }
 
-/// `words` holds the fields, then the items of each array that they name. `ends` says where.
-fn fields(ends: &str, words: &[String]) -> Result<Vec<Field>, String> {
+/// `words` holds the fields and, at the second asking, the items of each array that they name.
+/// `ends` then says where each part ends, counting the function's name.
+fn fields(ends: &str, words: &[String]) -> Result<Vec<Field>, Answer> {
     let mut start = 0;
-    let mut lists = ends.split(' ').map_while(|end| {
-        let end = end.parse().ok()?;
+    let mut parts = ends.split(' ').map_while(|end| {
+        let end = end.parse::<usize>().ok()?.checked_sub(1)?;
         words.get(std::mem::replace(&mut start, end)..end)
     });
-    let given = lists.next().unwrap_or_default();
     let parse = |field: &String| {
         let Some((key, value)) = field.split_once('=') else {
             return Err(format!("{} is not key=text, key:=json, key@=array or key:@=array", text::clip(field, 80)));
         };
         let (key, is_array) = key.strip_suffix('@').map_or((key, false), |key| (key, true));
         let (key, is_json) = key.strip_suffix(':').map_or((key, false), |key| (key, true));
-        let values = match is_array {
-            true => lists.next().filter(|_| is_identifier(value)).map(<[_]>::to_vec),
-            false => Some(vec![value.into()]),
-        };
-        let values = values.ok_or_else(|| format!("{} is not the name of an array", text::clip(value, 80)))?;
-        Ok(Field { key: key.into(), is_json, is_array, values })
+        if is_array && !is_identifier(value) {
+            return Err(format!("{} is not the name of an array", text::clip(value, 80)));
+        }
+        Ok(Field { key: key.into(), is_json, is_array, values: vec![value.into()] })
     };
-    given.iter().map(parse).collect()
+    let fields = parts.next().unwrap_or(words).iter().map(parse).collect::<Result<Vec<_>, _>>();
+    let mut fields = fields.map_err(|message| Answer::failure(1, "mcp_json", message))?;
+    if ends.is_empty() && fields.iter().any(|field| field.is_array) {
+        return Err(Answer::wanting_arrays(
+            fields.iter().filter(|field| field.is_array).map(|field| &*field.values[0]),
+        ));
+    }
+    fields.iter_mut().filter(|field| field.is_array).zip(parts).for_each(|(field, items)| field.values = items.into());
+    Ok(fields)
 }
 
-/// Code that has the asking function print, assign and return.
+/// Code that has the asking function assign, print and return.
 pub struct Answer(String);
 
 impl Answer {
     pub fn success() -> Answer {
-        Answer("_mcp_status=0 ".into())
+        Answer::assigning(String::new())
     }
 
     pub fn printing(line: &str) -> Answer {
-        let mut answer = Answer::success();
-        variables::assign_text(&mut answer.0, "_mcp_stdout_line", line);
-        answer
+        let mut code = String::new();
+        variables::assign_text(&mut code, "_mcp_output", line);
+        Answer::then(code, r#"builtin printf '%s\n' "$_mcp_output"||builtin return"#)
     }
 
-    /// `code` comes from `variables::assign`.
+    /// `code` comes from `variables::assign`. What it leaves to do stands.
     pub fn assigning(mut code: String) -> Answer {
-        code.insert_str(0, "_mcp_status=0\n");
+        code.insert_str(0, "_mcp_then='((1))'\n");
         Answer(code)
     }
 
     pub fn failure(status: u8, function: &str, message: String) -> Answer {
-        let line = format!("{function}: {message}").replace('\0', "\\0");
-        Answer(format!("_mcp_status={status} _mcp_stderr_line={}", quote(line)))
+        let line = quote(format!("{function}: {message}").replace('\0', "\\0"));
+        Answer::then(String::new(), &format!("builtin printf '%s\\n' {line} >&2||builtin true;builtin return {status}"))
     }
 
     /// Status 1, with the cause in the log alone.
     pub fn logged_failure(line: &str) -> Answer {
-        Answer(format!("_mcp_status=1 _mcp_log_line={}", quote(line)))
+        Answer::then(String::new(), &format!("_mcp_log ERROR {};builtin return 1", quote(line)))
     }
 
     /// Leaves a notice in a file, and has the asker tell the running helper so.
@@ -212,9 +253,25 @@ impl Answer {
         let key = crate::sys::random();
         let content = [notice.kind.as_bytes(), &notice.fields.join(&0), b"", b""].join(&0);
         match write_file(call_dir, &stored_name(key), &content) {
-            Ok(_) => Answer(format!("_mcp_status=0;_mcp_notify stored key={key}")),
+            Ok(_) => Answer::then(String::new(), &format!("_mcp_notify stored key={key}")),
             Err(_) => Answer::success(),
         }
+    }
+
+    /// Has the asker ask again, with the items of these arrays after its words. `_mcp_ends` marks where.
+    fn wanting_arrays<'a>(names: impl Iterator<Item = &'a str>) -> Answer {
+        let append = |name| format!("builtin set -- \"$@\" ${{{name}[@]+\"${{{name}[@]}}\"}};_mcp_ends+=\" $#\";");
+        let appends: String = names.map(append).collect();
+        Answer::then(
+            String::new(),
+            &format!("builtin local IFS=' ' _mcp_ends=\"$#\";{appends}_mcp_ask \"$@\"||builtin return"),
+        )
+    }
+
+    /// `last` runs once the asker has let go of the lane's pipes.
+    fn then(mut code: String, last: &str) -> Answer {
+        code.extend(["\n_mcp_then=", &quote(last)]);
+        Answer(code)
     }
 
     /// For the stdout of a helper that was started to answer.
@@ -223,10 +280,14 @@ impl Answer {
     }
 
     /// For a lane's pipe. A long answer with nowhere to go is left out, so the asker starts a helper.
-    pub fn encode(self, call_dir: Option<&Path>) -> String {
+    pub fn encode(self, call_dir: Option<&Path>, lane: u64) -> String {
         let code = match call_dir {
-            Some(folder) => shorten(self.0, MAX_INLINE, folder, "answer").ok(),
-            None => Some(self.0).filter(|code| code.len() <= MAX_INLINE),
+            _ if self.0.len() <= MAX_INLINE => Some(self.0),
+            // A cancel hook shares the folder from another lane. The file goes with its call, which a late asker can outlive.
+            Some(folder) => shorten(self.0, 0, folder, &format!("answer{lane}"))
+                .ok()
+                .map(|code| code + " 2>/dev/null||builtin true"),
+            None => None,
         };
         frame(&code.unwrap_or_default())
     }

@@ -23,6 +23,13 @@ pub struct Script {
     pub exit_trap: Option<Vec<u8>>,
     /// The directory of the call that it runs in, if any.
     pub outer_call_dir: Option<PathBuf>,
+    /// Whether it is a fork of that call's own shell, and so has that call's variables.
+    pub is_inside_call: bool,
+    pub current_dir: PathBuf,
+    /// The current directory when serving began, which differs in a nested call.
+    pub start_dir: PathBuf,
+    /// The log files that it has already reported.
+    pub unwritable_logs: Vec<PathBuf>,
     functions: HashSet<String>,
     /// 302 for Bash 3.2.
     pub(super) bash_version: u32,
@@ -48,6 +55,7 @@ pub struct Declaration {
     pub function: String,
     /// The script and the line.
     pub place: String,
+    pub errexit: bool,
     pub words: Vec<String>,
 }
 
@@ -66,6 +74,7 @@ impl Script {
         let declaration = |record: &Record| Declaration {
             function: record.text("function").into(),
             place: record.text("place").into(),
+            errexit: record.text("flags").contains('e'),
             words: record.word_texts(),
         };
         let bash_version = script.number("bash").unwrap_or_default();
@@ -90,6 +99,10 @@ impl Script {
                 .path("call_dir")
                 .or_else(|| Some(settings.path("MCP_CALL_TMPDIR")?.parent()?.into())),
             settings,
+            is_inside_call: script.path("call_dir").is_some(),
+            current_dir: script.path("current_dir").unwrap_or_default(),
+            start_dir: script.path("start_dir").unwrap_or("/".into()),
+            unwritable_logs: script.text("unwritable").lines().map(Into::into).collect(),
             functions: script
                 .text("functions")
                 .lines()

@@ -30,11 +30,10 @@ _mcp_on_signal() {
 # _mcp_describe OPERAND...
 # Opens the control pipe at _mcp_path, and writes the script's declarations, settings and state to it.
 _mcp_describe() {
-    builtin local _mcp_name
+    builtin local IFS=' ' _mcp_name
     builtin local -a _mcp_record
     _mcp_record=(${_mcp_declarations[@]+"${_mcp_declarations[@]}"} settings)
-    for _mcp_name in MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_LOG_FILE MCP_EXTRA_LOG_FILE \
-        MCP_LOG_STDERR MCP_TOOL_STDERR MCP_TOOL_TIMEOUT MCP_MAX_OUTPUT_BYTES MCP_MAX_PARALLEL MCP_CALL_TMPDIR; do
+    for _mcp_name in "${!MCP_@}"; do
         _mcp_record+=("$_mcp_name=${!_mcp_name-}")
     done
     _mcp_redirect "$_mcp_control<>\"\$2\" $_mcp_control>>\"\$2\"" "$_mcp_path" || _mcp_path=
@@ -44,7 +43,7 @@ _mcp_describe() {
         builtin printf '%s\0' "${_mcp_record[@]}" '' script "mode=$_mcp_mode" "path=$0" "helper=$_mcp_helper" \
             "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 4))" "call_dir=${_mcp_call_dir-}" \
             "notices=${_mcp_fds[4]}" "requests=${_mcp_fds[5]}" "answers=${_mcp_fds[6]}" "tickets=${_mcp_fds[7]}" \
-            "words=$#" "$@"
+            "current_dir=$PWD" "start_dir=${_mcp_start_dir:-$PWD}" "unwritable=${_mcp_unwritable-}" "words=$#" "$@"
         builtin printf functions=
         # Each line is a write, so list only what matters where Bash was built with compgen.
         builtin compgen -A function tool_ 2>/dev/null || builtin declare -F

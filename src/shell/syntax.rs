@@ -42,6 +42,10 @@ impl Attributes {
     pub fn is_read_only(&self) -> bool {
         self.flags.contains('r')
     }
+
+    pub fn is_exported(&self) -> bool {
+        self.flags.contains('x')
+    }
 }
 
 /// Each variable in what `declare -p` printed.

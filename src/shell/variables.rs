@@ -100,7 +100,8 @@ pub fn assign(targets: &[Target], document: &Value, bash_version: u32) -> Result
 /// Tries out each variable that Bash did not list, and only then assigns.
 fn after_probes(targets: &[Target], assignments: String) -> String {
     let probe = |Target { name, .. }: &Target| {
-        let refusal = format!("_mcp_status=1 _mcp_stderr_line='mcp_args: {name} is an integer or a reference'");
+        let refusal =
+            format!("_mcp_then='builtin echo mcp_args: {name} is an integer or a reference >&2;builtin return 1'");
         format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
     };
     let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();

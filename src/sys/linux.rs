@@ -3,7 +3,7 @@
 use super::{Pid, Process, session_of};
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::sync::LazyLock;
 
 /// Whether the shell can open our pipes as /proc/PID/fd/N, which needs no disk.
@@ -48,4 +48,9 @@ pub fn newest_pid() -> Option<Pid> {
     let mut digits = [0; 16];
     let length = FILE.as_ref()?.read_at(&mut digits, 0).ok()?;
     str::from_utf8(&digits[..length]).ok()?.trim_end().parse().ok()
+}
+
+/// Whether the process has a pipe for its stdin.
+pub fn reads_pipe(pid: Pid) -> bool {
+    fs::metadata(format!("/proc/{pid}/fd/0")).is_ok_and(|stdin| stdin.file_type().is_fifo())
 }

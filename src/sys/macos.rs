@@ -1,6 +1,13 @@
 //! The same questions, as macOS answers them.
 
-use super::{Pid, Process, session_of};
+use super::{Pid, Process, SandboxPolicy, close_others_on_exec, session_of};
+use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+/// What any program needs to read.
+pub const SYSTEM_PATHS: &str = "/usr /bin /sbin /System/Library /System/Cryptexes /System/Volumes/Preboot /Library/Apple \
+    /Library/Developer /Applications/Xcode.app /opt/homebrew /opt/local /nix/store /etc /etc/resolv.conf \
+    /var/db/dyld /var/db/timezone /var/select /dev/zero /dev/random /dev/urandom";
 
 pub fn pipes_have_paths() -> bool {
     false
@@ -35,6 +42,37 @@ pub fn processes(session: Pid) -> Vec<Process> {
     pids.into_iter().filter(may_belong).filter_map(describe).collect()
 }
 
+pub fn reads_pipe(_: Pid) -> bool {
+    false
+}
+
 pub fn newest_pid() -> Option<Pid> {
     None
+}
+
+/// A command that confines itself and then becomes `program`. Paths go as parameters, never as profile text.
+pub fn sandboxed(policy: &SandboxPolicy, program: &OsStr) -> std::io::Result<Command> {
+    const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+    std::fs::metadata(SANDBOX_EXEC)?;
+    let mut command = Command::new(SANDBOX_EXEC);
+    let mut profile = String::from(
+        "(version 1)(deny default)(allow process-fork sysctl-read file-read-metadata)\
+        (allow signal (target same-sandbox))(allow file-read* (literal \"/\"))\
+        (allow mach-lookup (global-name \"com.apple.system.opendirectoryd.libinfo\"))",
+    );
+    let read = policy.read.iter().map(|path| (path, "file-read* process-exec"));
+    let write = policy.write.iter().map(|path| (path, "file-read* file-write* process-exec"));
+    for (index, (path, rights)) in read.chain(write).enumerate() {
+        let Ok(path) = path.canonicalize() else { continue };
+        profile += &format!("(allow {rights} (subpath (param \"P{index}\")))");
+        let mut parameter = OsString::from(format!("-DP{index}="));
+        parameter.push(path);
+        command.arg(parameter);
+    }
+    if policy.has_network {
+        profile += "(allow network* system-socket mach-lookup)";
+    }
+    close_others_on_exec("/dev/fd")?;
+    command.args(["-p", &profile, "--"]).arg(program);
+    Ok(command)
 }

@@ -4,11 +4,15 @@
 
 pub mod clock;
 #[cfg(target_os = "linux")]
+mod landlock;
+#[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
 mod poll;
 mod process;
+#[cfg(target_os = "linux")]
+mod seccomp;
 mod signals;
 
 use libc::c_int;
@@ -17,9 +21,11 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{io, mem, ptr};
 
+#[cfg(target_os = "linux")]
+pub use landlock::{SYSTEM_PATHS, sandboxed};
 #[cfg(target_os = "linux")]
 pub use linux::*;
 #[cfg(target_os = "macos")]
@@ -27,6 +33,24 @@ pub use macos::*;
 pub use poll::Poll;
 pub use process::{Pid, Process, group_of, session_of, signal_group};
 pub use signals::{STOP_SIGNALS, catch_signals, ignore_signals, spawn_without_signals};
+
+/// What a sandboxed program may reach. Paths that do not exist are passed over.
+pub struct SandboxPolicy {
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub has_network: bool,
+}
+
+/// Keeps every descriptor but the three streams from the next program. `listing` is a folder that names them.
+fn close_others_on_exec(listing: &str) -> io::Result<()> {
+    for entry in std::fs::read_dir(listing)? {
+        if let Some(fd @ 3..) = entry?.file_name().to_str().and_then(|name| name.parse::<RawFd>().ok()) {
+            // SAFETY: takes numbers.
+            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    Ok(())
+}
 
 fn timeval(micros: u64) -> libc::timeval {
     libc::timeval { tv_sec: (micros / 1_000_000) as _, tv_usec: (micros % 1_000_000) as _ }

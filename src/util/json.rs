@@ -12,12 +12,13 @@ use std::{fmt, io};
 pub const BRIEF: usize = 200;
 
 /// Parsed, a value or a key takes up to 300 bytes, however short its text.
-const MAX_VALUES: usize = 1_000_000;
+pub const MAX_VALUES: usize = 1_000_000;
 
 pub enum Error {
     Syntax(serde_json::Error),
     /// No document, or several.
     NotOne,
+    Comment(serde_json::Error),
     TooManyValues,
 }
 
@@ -31,6 +32,7 @@ impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Error::Syntax(error) => error.fmt(out),
+            Error::Comment(error) => write!(out, "{error}; JSON allows no comments"),
             Error::NotOne => out.write_str("expected exactly one JSON document"),
             Error::TooManyValues => write!(out, "it holds more than {MAX_VALUES} values and keys"),
         }
@@ -61,7 +63,15 @@ pub fn parse_some(source: &[u8], most: usize) -> Result<Vec<Value>, Error> {
         false => Cow::Borrowed(source),
     };
     let documents = Deserializer::from_str(&source).into_iter().take(most.min(MAX_VALUES));
-    let mut documents = documents.collect::<Result<Vec<_>, _>>().map_err(Error::Syntax)?;
+    let mut documents = documents.collect::<Result<Vec<_>, _>>().map_err(|error| {
+        let line = source.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+        if ["//", "/*", "#"].iter().any(|mark| rest.starts_with(mark)) {
+            Error::Comment(error)
+        } else {
+            Error::Syntax(error)
+        }
+    })?;
     if let Some(decoy) = decoy {
         documents.iter_mut().for_each(|document| remove(document, &decoy));
     }
@@ -69,7 +79,7 @@ pub fn parse_some(source: &[u8], most: usize) -> Result<Vec<Value>, Error> {
 }
 
 /// Counts the marks that come before a value or a key, as far as it takes to tell whether they are too many.
-fn count_values(source: &[u8]) -> usize {
+pub fn count_values(source: &[u8]) -> usize {
     let is_mark = |byte: &u8| (*byte == b',') | (*byte == b':') | (*byte | 0x20 == b'{');
     // With those inside strings, which is many times faster, and nearly always enough.
     let count_in = |chunk: &[u8]| usize::from(chunk.iter().fold(0, |sum, byte| sum + u8::from(is_mark(byte))));
@@ -207,6 +217,16 @@ pub fn type_name(value: &Value) -> &'static str {
 /// An array's items, or a lone value as one item.
 pub fn as_list(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+/// Objects are merged member by member, and anything else is replaced.
+pub fn merge(target: &mut Value, addition: Value) {
+    match (target, addition) {
+        (Value::Object(members), Value::Object(added)) => {
+            added.into_iter().for_each(|(key, value)| merge(members.entry(key).or_insert(Value::Null), value));
+        }
+        (target, addition) => *target = addition,
+    }
 }
 
 /// The value, unless it is null or false, which jq reads as absent.

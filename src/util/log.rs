@@ -7,20 +7,23 @@ use std::fmt;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 thread_local! {
     /// The log files, and whether lines are mirrored to stderr.
     static TARGETS: OnceCell<(Vec<PathBuf>, bool)> = const { OnceCell::new() };
+    static UNWRITABLE: RefCell<Vec<PathBuf>> = const { RefCell::new(Vec::new()) };
     static STDERR: RefCell<Option<StreamWriter>> = RefCell::new(sys::duplicate(2).ok().map(StreamWriter::new));
 }
 
-pub fn configure(files: &[PathBuf], mirrors_to_stderr: bool) {
+/// `unwritable` are the files that have been reported already.
+pub fn configure(files: Vec<PathBuf>, mirrors_to_stderr: bool, unwritable: Vec<PathBuf>) {
+    UNWRITABLE.set(unwritable);
     // A host may give us a socket for stderr, which cannot be opened by a path.
     let is_stderr =
         |path: &PathBuf| ["/dev/stderr", "/dev/stdout", "/dev/fd/2"].iter().any(|name| path.as_os_str() == *name);
-    let (streams, files): (Vec<_>, _) = files.iter().cloned().partition(is_stderr);
+    let (streams, files): (Vec<_>, _) = files.into_iter().partition(is_stderr);
     TARGETS.with(|targets| drop(targets.set((files, mirrors_to_stderr || !streams.is_empty()))));
 }
 
@@ -45,16 +48,28 @@ pub fn write(level: &str, message: fmt::Arguments) {
         let message = message.to_string().replace('\n', "\\n").replace('\r', "\\r").replace('\0', "\\0");
         let line = format!("[{}] [{level}] {message}\n", sys::timestamp());
         for path in files {
-            let file =
-                File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+            let file = File::options()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+                .open(path);
             if file.and_then(|mut file| file.write_all(line.as_bytes())).is_err() {
-                raw(format!("mcp: cannot write log file {}\n", path.display()));
+                report_unwritable(path);
             }
         }
         if *mirror {
             raw(line);
         }
     });
+}
+
+/// Once for each file.
+pub fn report_unwritable(path: &Path) {
+    if !UNWRITABLE.with_borrow(|reported| reported.iter().any(|known| known == path)) {
+        UNWRITABLE.with_borrow_mut(|reported| reported.push(path.into()));
+        raw(format!("mcp: cannot write log file {}\n", path.display()));
+    }
 }
 
 /// Tells the server's author or operator something, whatever the log settings.

@@ -1,5 +1,6 @@
 //! Plumbing that knows nothing of MCP or Bash.
 
+pub mod confine;
 pub mod decimal;
 pub mod json;
 pub mod json_file;

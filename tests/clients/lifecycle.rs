@@ -83,7 +83,10 @@ fn accepts_structured_output(client: &mut Client) {
 fn accepts_an_image(client: &mut Client) {
     let reply = client.call("attach", json!({"file": "chart.png"}));
     assert_eq!(text(&reply), "attached");
-    assert_eq!(reply["result"]["content"][1], json!({"type": "image", "mimeType": "image/png", "data": "iVBORw=="}));
+    assert_eq!(
+        reply["result"]["content"][1],
+        json!({"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgo="})
+    );
 }
 
 fn sees_progress_only_before_the_result(client: &mut Client) {

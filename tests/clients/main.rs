@@ -8,6 +8,7 @@ mod support;
 mod driver;
 mod fixture;
 mod lifecycle;
+mod mutations;
 mod notes_api;
 mod plugin;
 mod schemas;

@@ -116,10 +116,12 @@ impl Wire {
         self.server.send(json!({"jsonrpc": "1.0", "id": 1, "method": "ping"}));
         self.receive_error(-32600);
 
-        // JSON-RPC requires a null id here and no MCP schema allows one, so that alone goes unchecked.
+        // Unless 2025-11-25 is agreed, JSON-RPC requires a null id here. No MCP schema allows one, so it goes unchecked.
         let mut unreadable = self.server.exchange("{");
-        assert_eq!((unreadable.get("id"), &unreadable["error"]["code"]), (Some(&Value::Null), &json!(-32700)));
-        unreadable["id"] = 0.into();
+        assert_eq!(unreadable["error"]["code"], -32700);
+        if self.revision != "2025-11-25" {
+            assert_eq!(unreadable.as_object_mut().unwrap().insert("id".into(), 0.into()), Some(Value::Null));
+        }
         self.checks.push(json!([self.error_type(), unreadable]));
 
         fixture::change_list(scratch);
@@ -173,20 +175,20 @@ impl Wire {
     }
 }
 
-struct Validator {
+pub struct Validator {
     python: PathBuf,
     schema: PathBuf,
 }
 
 impl Validator {
     /// None after a skip.
-    fn find(revision: &str) -> Option<Validator> {
+    pub fn find(revision: &str) -> Option<Validator> {
         let schema = shared_data("mcp-schema")?.join(format!("{revision}.json"));
         Some(Validator { python: installed("venv/bin/python")?, schema })
     }
 
     /// One line for each way in which a `[type name, value]` does not fit.
-    fn defects(&self, scratch: &Scratch, checks: Vec<Value>) -> String {
+    pub fn defects(&self, scratch: &Scratch, checks: Vec<Value>) -> String {
         let mut command = scratch.command(&self.python);
         command.arg(format!("{ROOT}/tests/clients/validate.py")).arg(&self.schema);
         let ran = scratch.run(&mut command, Value::from(checks).to_string());

@@ -271,3 +271,21 @@ fn the_server_outlives_any_of_its_lanes_and_workers() {
     server.finish();
     scratch.assert_nothing_left();
 }
+
+#[test]
+fn every_parallel_call_gets_its_cancel_hook_at_once_with_its_own_answers() {
+    let scratch = Scratch::new();
+    let mut server = scratch.serve(&format!(
+        r#"{AWAIT}; ulimit -n 256; MCP_MAX_PARALLEL=32
+        mcp_tool t T --read-only n:integer text
+        tool_t() {{ echo >>started; while :; do mcp_args "$1" x=/text; done; }}
+        tool_t_cancel() {{ mcp_args "$1" y=/text; [[ $y != "$text" ]] || echo >>hooked; await go; }}"#
+    ));
+    (0..7).for_each(|n| server.send(call_line(n, "t", json!({"n": n, "text": "x".repeat(2000)}))));
+    wait_until("all run", || scratch.read("started").len() == 7);
+    signal(server.pid, libc::SIGTERM);
+    wait_until("all hooks run", || scratch.read("hooked").len() == 7);
+    scratch.write("go", "");
+    server.wait();
+    scratch.assert_nothing_left();
+}

@@ -69,7 +69,7 @@ fn a_request_that_runs_no_bash_waits_three_seconds() {
 #[test]
 fn a_timeout_a_cancel_hook_and_term_each_get_their_time() {
     let (mut timed, pid) = Timed::call(&format!(
-        "MCP_TOOL_TIMEOUT=7; tool_t() {{ {DEAF}; }}; tool_t_cancel() {{ echo >hooked; sleep 600; }}"
+        "MCP_CALL_TIMEOUT=7; tool_t() {{ {DEAF}; }}; tool_t_cancel() {{ echo >hooked; sleep 600; }}"
     ));
     timed.set(6999);
     assert!(!timed.scratch.has("hooked"));

@@ -9,7 +9,7 @@ use serde_json::json;
 fn a_declaration_becomes_a_schema_and_its_parameters_variables() {
     let scratch = Scratch::new();
     let mut server = scratch.serve(
-        r#"shopt -s localvar_inherit 2>/dev/null || true; declare -i who=1; export limit=exported
+        r#"shopt -s localvar_inherit 2>/dev/null || true; declare -ix who=1; export limit=exported
         mcp_tool t "Does it" --read-only --title Title --timeout 2.5 \
             'who  Whose {really}' 'limit:integer=20 {"minimum":1} How many' 'format:a|b=a' 'dry-run:flag' 'ok:boolean?' \
             'paths:string[]? {"minLength":1,"maxItems":3}' 'ids:integer[]=[1, 2]' 'greeting="hello there" Hi' 'extra:object?'
@@ -73,7 +73,26 @@ fn a_mistake_stops_the_server_and_names_its_line() {
         ("readonly n=1; mcp_tool t d n", "read-only variable n"),
         ("mcp_tool t d --readonly", "unknown option --readonly"),
         ("mcp_tool t d --timeout", "--timeout needs a value"),
-        ("mcp_tool t d --output '[]'", "\"type\":\"object\""),
+        ("mcp_tool t d --output '[]'", "must be a JSON object"),
+        (r#"mcp_tool t d "since='1 hour ago Since""#, "its default has no closing '"),
+        ("mcp_tool t d 'since=“1 hour” Since'", "its default ends at the first space"),
+        (r"mcp_tool t d 'since=1\ hour Since'", "its default ends at the first space"),
+        ("mcp_tool t d 'list:string[]=(a b) Some'", "its default ends at the first space"),
+        ("mcp_tool t d 'n :integer How many'", "with no spaces"),
+        ("mcp_tool t d 'n =5 How many'", "with no spaces"),
+        ("mcp_tool t d 'n ? How many'", "with no spaces"),
+        (r#"mcp_tool t d "n {'minLength':1}""#, "its keywords are not JSON"),
+        (r#"mcp_tool t d 'x:string[] {"items":false,"minLength":1}'"#, "its items must be an object"),
+        (r#"mcp_tool t d 'x:string[] {"items":[],"minLength":1}'"#, "its items must be an object"),
+        ("mcp_tool t d -read-only", "unknown option -read-only"),
+        ("mcp_tool t d --title --read-only", "--title needs a value"),
+        ("mcp_tool t d r:operand=-x", "must not start with -"),
+        ("mcp_tool t d --root '' f:path", "--root needs a value"),
+        ("mcp_tool t d --root /tmp file", "--root confines only parameters of type path"),
+        (r#"mcp_tool t d --entry '{"icons":["x.png"]}'"#, "icons[0] must be an object"),
+        (r#"mcp_tool t d --entry '{"name":"u"}'"#, "cannot change the name"),
+        ("mcp_tool t d --read-only\r", "save its file with LF"),
+        ("mcp_tool t d root; root=/srv", "has a variable root, which its parameter would replace"),
         ("mcp_tool t d; mcp_tool t d", "duplicate name t"),
         ("mcp_define_tools '[{'", "is not JSON"),
         ("mcp_define_tools '{}'", "an array of tools"),
@@ -116,4 +135,40 @@ fn inline_tools_add_up_and_ignore_the_files_of_the_launch_folder() {
     let gated = scratch.run_script(&format!("{body}\nMCP_TOOLS_LIST_FILE=empty.json\nrun_mcp_server"));
     assert_eq!(gated.outcome(), (1, ""));
     assert_holds(&gated.stderr, "MCP_TOOLS_LIST_FILE");
+}
+
+#[test]
+fn a_declaration_means_what_it_seems_to() {
+    let scratch = Scratch::new();
+    let mut server = scratch.serve(
+        r#"mcp_tool t T "since='1 hour ago' Since" 'x:string[]? {"items":true,"minLength":1}' --read-only \
+            --entry '{"annotations":{"idempotentHint":true},"inputSchema":{"additionalProperties":true}}'
+        tool_t() { echo "$since $1"; }"#,
+    );
+    let entry = server.request("tools/list", json!({}))["result"]["tools"][0].take();
+    assert_eq!(entry["annotations"], json!({"readOnlyHint": true, "idempotentHint": true}));
+    assert_eq!(
+        entry["inputSchema"]["properties"]["x"],
+        json!({"type": "array", "items": {"type": "string", "minLength": 1}})
+    );
+    assert_eq!(server.text("t", json!({"extra": 1})), r#"1 hour ago {"extra":1}"#);
+    assert_eq!(server.stderr(), "");
+}
+
+#[test]
+fn a_slip_that_still_serves_is_named_at_start() {
+    let cases = [
+        (r#"d 'n {"minimum":1}'"#, "minimum does nothing for the type string"),
+        (r#"d 'n {"maxItems":1}'"#, "maxItems does nothing for the type string"),
+        (r#"d 'n:integer {"maximum":"5"}'"#, "maximum is ignored; make it a number"),
+        (r#"d 'n {"maxlength":5}'"#, "maxlength is not a keyword; write maxLength"),
+        (r#"d 'n? {"default":"a"}'"#, "write name=default"),
+        ("'n:integer How many'", "its description looks like a parameter"),
+    ];
+    for (words, warning) in cases {
+        let ran = Scratch::new().run_script(&format!("mcp_tool t {words}; tool_t() {{ :; }}; run_mcp_server"));
+        assert_eq!((ran.outcome(), ran.stderr.lines().count()), ((0, ""), 1), "{}", ran.stderr);
+        assert_holds(&ran.stderr, "server.sh:2: tool t: ");
+        assert_holds(&ran.stderr, warning);
+    }
 }

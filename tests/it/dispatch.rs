@@ -25,7 +25,7 @@ fn only_a_declared_function_runs() {
 
 #[test]
 fn a_list_that_cannot_vouch_for_a_call_stops_it() {
-    let entry = json!({"name": "t", "inputSchema": {}});
+    let entry = json!({"name": "t", "inputSchema": {"type": "object"}});
     let cases = [
         (json!([]), "the tool list at tools.json is missing or does not hold one JSON object."),
         (json!({"tools": [entry, 5]}), "the tool list at tools.json does not hold a usable tools list."),
@@ -40,7 +40,7 @@ fn a_list_that_cannot_vouch_for_a_call_stops_it() {
     }
     scratch.write("tools.json", json!({"tools": {"any": entry}}).to_string());
     assert_eq!(server.text("t", json!({})), "ran");
-    assert_eq!(server.request("tools/list", json!({}))["result"], json!({"tools": {"any": entry}}));
+    assert_eq!(server.request("tools/list", json!({}))["result"], json!({"tools": [entry]}));
 }
 
 #[test]

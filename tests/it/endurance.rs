@@ -60,7 +60,7 @@ fn an_idle_server_does_not_wake() {
 }
 
 const TOOLS: &str = r#"
-    MCP_TOOL_TIMEOUT=0.25
+    MCP_CALL_TIMEOUT=0.25
     for name in quick fork sleep flood litter nested; do mcp_tool $name d --read-only id:integer; done
     tool_quick() { mcp_progress 1; mcp_json id:="$id"; }
     tool_fork() { sleep 0.003; tool_quick; }

@@ -27,13 +27,25 @@ fn every_example_passes_check_and_the_small_ones_answer() {
 }
 
 #[test]
-fn the_readmes_first_server_works() {
+fn the_readmes_first_server_works_from_a_link_or_a_test_and_satisfies_shellcheck() {
     let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
     let script = readme.split("```bash\n").nth(1).unwrap().split("```").next().unwrap();
     let scratch = Scratch::new();
     scratch.write("mcpserver_core.sh", std::fs::read(SHIM).unwrap());
-    let mut server = Server::start(scratch.command(bash()).arg(scratch.write("hello.sh", script)));
-    assert_eq!(server.text("greet", json!({"name": "Ada"})), "Hello, Ada");
+    let (hello, link) = (scratch.write("hello.sh", script), scratch.write("bin/keep", "").with_file_name("link"));
+    std::os::unix::fs::symlink("../hello.sh", &link).unwrap();
+    let test = scratch.write("tests/test.sh", "source ./hello.sh");
+    for start in [&hello, &link, &test] {
+        let mut server = Server::start(scratch.command(bash()).arg(start));
+        assert_eq!(server.text("greet", json!({"name": "Ada"})), "Hello, Ada");
+    }
+    let Some(shellcheck) = find_program("shellcheck") else { return skip("needs shellcheck") };
+    scratch.write("hello.sh", script.replace("\nmcp_tool", "\nMCP_CALL_TIMEOUT=5\nmcp_tool"));
+    for (folder, path) in [(".", "hello.sh"), ("tests", "../hello.sh")] {
+        let mut command = scratch.command(&shellcheck);
+        let ran = scratch.run(command.current_dir(scratch.path.join(folder)).args(["-x", "-f", "gcc", path]), "");
+        assert!(ran.stdout.lines().count() == 1 && ran.stdout.contains("[SC2154]"), "{}", ran.stdout);
+    }
 }
 
 #[test]
@@ -41,11 +53,13 @@ fn the_git_server_reads_a_repository_with_no_jq() {
     let Some(git) = find_program("git") else { return skip("needs git") };
     let scratch = Scratch::new();
     scratch.write("repo/a b.txt", "Needle\n");
-    scratch.write("repo/dot.png", "png");
+    scratch.write("repo/dot.png", b"\x89PNG\r\n\x1a\n");
     let set_up = "cd repo; git init -qb main; git add .; git -c user.name=T -c user.email=t@example.com commit -qm First; echo more >>'a b.txt'";
     assert!(scratch.run(scratch.command(bash()).args(["-ec", set_up]), "").status.success());
     scratch.write("bin/keep", "");
-    for program in [git, find_program("cat").unwrap(), find_program("dirname").unwrap()] {
+    for program in
+        [git, find_program("cat").unwrap(), find_program("dirname").unwrap(), find_program("readlink").unwrap()]
+    {
         std::os::unix::fs::symlink(&program, scratch.path.join("bin").join(program.file_name().unwrap())).unwrap();
     }
     let mut server = Server::start(
@@ -53,7 +67,7 @@ fn the_git_server_reads_a_repository_with_no_jq() {
     );
     assert!(server.text("history", json!({})).ends_with(" First"));
     assert_holds(&server.text("diff", json!({"paths": ["a b.txt"]})), "+more");
-    assert_holds(&server.error_text("diff", json!({"since": "--output=x"})), "does not match pattern");
+    assert_holds(&server.error_text("diff", json!({"since": "--output=x"})), "must not start with -");
     assert_eq!(
         server.call("status", json!({}))["result"]["structuredContent"],
         json!({"branch": "main", "clean": false, "changed": ["a b.txt"]})
@@ -61,7 +75,7 @@ fn the_git_server_reads_a_repository_with_no_jq() {
     assert_eq!(server.text("file", json!({"path": "a b.txt"})), "Needle");
     assert_eq!(
         server.call("file", json!({"path": "dot.png"}))["result"]["content"],
-        json!([{"type": "image", "data": "cG5n", "mimeType": "image/png"}])
+        json!([{"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}])
     );
     assert_eq!(
         server.text("search", json!({"text": "needle", "ignore-case": true})),

@@ -197,17 +197,17 @@ fn the_server_logs_each_step_and_no_client_can_forge_a_line() {
     let scratch = Scratch::with_names(&["fail"]);
     let mut server = scratch.serve("tool_fail() { return 3; }");
     let line = call_line(1, "fail", json!({"padding": "p".repeat(50)}));
-    let reply = server.exchange(&line).to_string();
+    server.exchange(&line);
     server.request("a\n[2000-01-01 00:00:00] [INFO] forged", json!({}));
     server.finish();
     let log = scratch.read("log");
     let lines: Vec<_> = log.lines().map(untimed).collect();
     let expected = [
         "[INFO] MCP Server starting...",
-        &format!("[INFO] Received: {}...", &line[..100]),
+        "[INFO] Received: tools/call 1",
         "[INFO] Handling tools/call: fail",
         "[ERROR] Tool fail failed with exit code 3",
-        &format!("[RESPONSE] {}...", &reply[..100]),
+        "[RESPONSE] 1: error result",
     ];
     assert_eq!(lines[..5], expected);
     assert_eq!(lines[6], r"[ERROR] Unknown method: a\n[2000-01-01 00:00:00] [INFO] forged");
@@ -225,4 +225,47 @@ fn a_tools_mirrored_log_goes_to_the_servers_stderr_not_its_result() {
     assert_eq!(server.text("outer", json!({})), "ok");
     server.await_stderr("[INFO] from-outer");
     server.await_stderr("[INFO] from-inner");
+}
+
+#[test]
+fn a_new_log_is_private_and_our_lines_hold_no_values() {
+    use std::os::unix::fs::PermissionsExt;
+    for first in ["", "log INFO mine"] {
+        let scratch = Scratch::new();
+        let mut server = scratch.serve(&format!(
+            r#"umask 022; {first}
+            mcp_tool t T 'token {{"maxLength":6}}' 'file:path?'; tool_t() {{ echo "$token"; mcp_progress "$token"; }}
+            mcp_tool s S token --output '{{"type":"object","required":["a"],"additionalProperties":false}}'
+            tool_s() {{ echo "$token"; }}"#
+        ));
+        let calls = [
+            ("t", json!({"token": "SECRET"})),
+            ("t", json!({"token": "SECRET and more"})),
+            ("t", json!({"token": "", "file": "/SECRET"})),
+            ("s", json!({"token": "SECRET"})),
+            ("s", json!({"token": r#"{"a":"SECRET"}"#})),
+        ];
+        for (tool, arguments) in calls {
+            server.request("tools/call", json!({"name": tool, "arguments": arguments}));
+        }
+        server.exchange(r#"{"token":"SECRET""#);
+        server.finish();
+        let log = scratch.read("log");
+        assert!(!log.contains("SECRET") && log.matches("[RESPONSE]").count() == 6, "{log}");
+        assert_eq!(scratch.path.join("log").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn a_relative_log_stays_where_it_is_and_an_unwritable_one_is_reported_once() {
+    let scratch = Scratch::with_names(&["t"]);
+    scratch.write("repo/keep", "");
+    let mut server = scratch.serve(
+        "MCP_LOG_FILE=relative.log MCP_EXTRA_LOG_FILE=missing/log; log INFO a; log INFO b
+        tool_t() { cd repo; log INFO inside; log INFO again; }",
+    );
+    (0..3).for_each(|_| assert_eq!(server.text("t", json!({})), ""));
+    server.finish();
+    assert!(scratch.read("relative.log").matches("inside").count() == 3 && !scratch.has("repo/relative.log"));
+    assert_eq!(server.await_stderr("cannot write"), "mcp: cannot write log file missing/log\n");
 }

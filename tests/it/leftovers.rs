@@ -16,6 +16,17 @@ fn a_filter_on_the_output_may_finish() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_slow_filter_finishes_or_the_result_says_that_it_was_cut() {
+    let scratch = Scratch::with_names(&["slow", "stuck"]);
+    let mut server = scratch
+        .serve("tool_slow() { exec > >(sleep 0.2; cat); seq 3; }; tool_stuck() { exec > >(sleep 600; cat); seq 3; }");
+    let text = server.text("slow", json!({}));
+    assert!(text == "1\n2\n3" || text.starts_with("[output cut: "), "{text}");
+    assert!(server.text("stuck", json!({})).starts_with("[output cut: "));
+}
+
+#[test]
 fn a_job_that_is_stopped_is_not_passed_over_in_silence() {
     let scratch = Scratch::new();
     let mut server = scratch.serve(
@@ -63,14 +74,14 @@ fn a_job_that_outlives_its_call_can_still_use_our_functions() {
         r#"MCP_LOG_FILE= big=$(printf %070000d 0)
         tool_t() {
             mcp_args "$1" n; ((n % 10)) && big=
-            set -m; { mcp_json n:="$n" big="$big" | cut -d , -f 1; mcp_json n:="$n"; echo done; } >"out/$n" 2>&1 </dev/null &
+            set -m; { mcp_json n:="$n" big="$big" | cut -d , -f 1; mcp_json n:="$n" p="${big:0:2000}" | cut -d , -f 1; echo done; } >"out/$n" 2>&1 </dev/null &
         }"#,
     );
     scratch.write("out/0", "");
     (0..calls).for_each(|n| assert_eq!(server.text("t", json!({"n": n})), ""));
     for n in 0..calls {
         wait_until(&format!("job {n} is done"), || scratch.read(&format!("out/{n}")).ends_with("done\n"));
-        assert_eq!(scratch.read(&format!("out/{n}")), format!("{{\"n\":{n}\n{{\"n\":{n}}}\ndone\n"));
+        assert_eq!(scratch.read(&format!("out/{n}")), format!("{{\"n\":{n}\n{{\"n\":{n}\ndone\n"));
     }
     server.finish();
     scratch.assert_nothing_left();

@@ -13,7 +13,7 @@ const TOOLS: [(&str, bool, &str); 14] = [
     ("echo out; echo err >&2; return 3", true, "out\nerr"),
     (r#"trap 'echo "$name"' EXIT; set -e; false; echo unreached"#, true, "it's é"),
     ("echo before; exit 0", false, "before"),
-    (r#"echo "${FUNCNAME[*]:0:2} ${-//[Bh]/}"; trap -p RETURN DEBUG EXIT"#, false, "tool_t _mcp_lane u"),
+    (r#"echo "${FUNCNAME[*]:0:2} ${-//[BhE]/}"; trap -p RETURN DEBUG EXIT"#, false, "tool_t _mcp_lane eu"),
     ("kill -0 $! 2>/dev/null || echo dead; jobs; wait", false, "dead"),
     ("read -r line || echo eof", false, "eof"),
     ("env | grep -c '^_mcp\\|^name=' || ls -A \"$MCP_CALL_TMPDIR\"", false, "0"),

@@ -47,7 +47,7 @@ fn providers_are_listed_in_order_once_and_their_results_go_out_as_they_are() {
     assert_eq!(names(&mut server), json!(["first", "checked", "second"]));
     assert_eq!(
         server.request("tools/list", json!({}))["result"]["tools"][2],
-        json!({"name": "second", "x": 1, "inputSchema": {"type": "object"}})
+        json!({"name": "second", "x": 1, "inputSchema": {"type": "object", "properties": {}}})
     );
     let mut runs: Vec<_> = scratch.read("runs").lines().map(String::from).collect();
     runs.sort();
@@ -163,7 +163,7 @@ fn limits_and_containment_apply_to_providers() {
     let cut = content[0]["text"].as_str().unwrap();
     assert!(cut.contains("bytes left out") && cut.len() > 10_000_000 && content[1]["text"] == "short");
     assert!(!is_alive(pid));
-    assert_holds(&scratch.serve("MCP_TOOLS_DIR=tools MCP_TOOL_TIMEOUT=0.1").error_text("slow", json!({})), "timed out");
+    assert_holds(&scratch.serve("MCP_TOOLS_DIR=tools MCP_CALL_TIMEOUT=0.1").error_text("slow", json!({})), "timed out");
 }
 
 #[test]
@@ -195,4 +195,25 @@ fn a_list_that_failed_is_tried_again() {
     assert_eq!(names(&mut servers[0]), json!(["own", "t"]));
     assert_eq!(servers[1].call("t", json!({}))["result"], json!({"content": []}));
     assert_eq!(servers[2].receive()["method"], "notifications/tools/list_changed");
+}
+
+#[test]
+fn a_result_that_clients_refuse_is_an_error_that_names_the_provider() {
+    let cases = [
+        (r#"{"content":[{"type":"text"}]}"#, "content[0].text is missing"),
+        (r#"{"content":[{"type":"text","text":1}]}"#, "content[0].text must be a string"),
+        (r#"{"content":[{"type":"image","data":"*","mimeType":"image/png"}]}"#, "content[0].data must be base64"),
+        (r#"{"content":[{"type":"resource","resource":{"uri":"a:b"}}]}"#, "content[0].resource.text is missing"),
+        (r#"{"content":[{"type":"video"}]}"#, "content[0].type must be"),
+        (r#"{"content":[],"isError":null}"#, "isError must be true or false"),
+    ];
+    let scratch = Scratch::new();
+    provide(&scratch, "p", &listing("t"), "cat ~/result");
+    let mut server = serve(&scratch);
+    for (result, defect) in cases {
+        scratch.write("result", result);
+        let error = server.call("t", json!({}))["error"].take();
+        assert_eq!(error["code"], -32603);
+        assert_holds(error["message"].as_str().unwrap(), &format!("/tools/p: {defect}"));
+    }
 }

@@ -29,32 +29,32 @@ fn files_as_editors_save_them_read_like_clean_ones() {
 fn what_would_break_clients_is_named_on_stderr_at_start() {
     let cases = [
         ("tools.json", "{\n  \"tools\": [],\n}", "tools.json is not JSON: trailing comma at line 3 column 1"),
-        ("config.json", r#"{"serverInfo":{"name":"x"}}"#, "serverInfo needs a name and a version"),
-        ("config.json", "{\n // note\n}", "config.json is not JSON: key must be a string at line 2 column 2"),
+        ("config.json", r#"{"serverInfo":{"name":"x"}}"#, "serverInfo needs a version"),
+        (
+            "config.json",
+            "{\n // note\n}",
+            "config.json is not JSON: key must be a string at line 2 column 2; JSON allows no comments",
+        ),
         (
             "tools.json",
             r#"{"tools":[{"name":"t","inputSchema":{}}]}"#,
-            r#"tools.json: tool t: inputSchema must have "type":"object""#,
+            r#"tools.json: tool t: inputSchema.type is missing"#,
         ),
-        (
-            "tools.json",
-            r#"{"tools":[{"inputSchema":{"type":"object"}}]}"#,
-            "tool number 1: name must be of type string",
-        ),
+        ("tools.json", r#"{"tools":[{"inputSchema":{"type":"object"}}]}"#, "tool number 1: name is missing"),
         (
             "tools.json",
             r#"{"tools":[{"name":"t","description":null,"inputSchema":{"type":"object"}}]}"#,
-            "description must be of type string",
+            "description must be a string",
         ),
         (
             "tools.json",
             r#"{"tools":[{"name":"t","inputSchema":{"type":"object","properties":{"p":true}}}]}"#,
-            "inputSchema.properties.p must be of type object",
+            "inputSchema.properties.p must be an object",
         ),
         (
             "tools.json",
-            r#"{"tools":[{"name":"t","inputSchema":{"type":"object"},"outputSchema":{"type":"array"}}]}"#,
-            "outputSchema must have",
+            r#"{"tools":[{"name":"t","inputSchema":{"type":"object"},"outputSchema":{"type":"object","properties":{"p":{"pattern":"(?i)a"}}}}]}"#,
+            "clients would refuse its outputSchema",
         ),
     ];
     for (name, content, finding) in cases {
@@ -140,7 +140,7 @@ fn a_server_whose_folder_is_deleted_keeps_serving_what_it_had() {
                 MCP_TOOLS_LIST_FILE={prefix}tools.json MCP_CONFIG_FILE={prefix}config.json
                 tool_inner() {{ echo inner; }}
                 tool_outer() {{ mcp_attach ~/note.txt && handle_tools_call 1 '{{"name":"inner"}}'; }}
-                trap 'echo >~/trapped' EXIT
+                trap 'echo >~/trapped; sleep 600' EXIT
                 run_mcp_server"#
             ),
         );

@@ -74,7 +74,7 @@ fn attachments_follow_the_text_in_a_form_that_the_revision_has() {
     let scratch = Scratch::with_names(&["t"]);
     let mut server = scratch.serve(
         r#"tool_t() {
-            echo text; printf '\377\000a!' >a.PNG; printf ab >b.wav; echo é >'c d.txt'
+            echo text; printf '\211PNG\r\n\032\n' >a.PNG; printf ab >b.wav; echo é >'c d.txt'
             mcp_attach a.PNG; (mcp_attach b.wav); mcp_attach 'c d.txt'; mcp_attach b.wav application/x-thing
             rm a.PNG b.wav
         }"#,
@@ -82,10 +82,10 @@ fn attachments_follow_the_text_in_a_form_that_the_revision_has() {
     let resource = |resource| json!({"type": "resource", "resource": resource});
     let mut expected = json!([
         {"type": "text", "text": "text"},
-        {"type": "image", "data": "/wBhIQ==", "mimeType": "image/png"},
+        {"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"},
         {"type": "audio", "data": "YWI=", "mimeType": "audio/wav"},
         resource(json!({"uri": format!("file://{}/c%20d.txt", scratch.path.display()), "mimeType": "text/plain", "text": "é\n"})),
-        resource(json!({"uri": format!("file://{}/b.wav", scratch.path.display()), "mimeType": "application/x-thing", "blob": "YWI="})),
+        resource(json!({"uri": format!("file://{}/b.wav", scratch.path.display()), "mimeType": "application/x-thing", "text": "ab"})),
     ]);
     assert_eq!(server.call("t", json!({}))["result"]["content"], expected);
     initialize(&mut server, "2024-11-05");
@@ -97,7 +97,7 @@ fn attachments_follow_the_text_in_a_form_that_the_revision_has() {
 fn an_attachment_that_cannot_be_sent_says_so() {
     let scratch = Scratch::with_names(&["t"]);
     let mut server = scratch.serve("tool_t() { . ./body; }");
-    scratch.write("five.png", vec![1; 5 << 20]);
+    scratch.write("five.png", [&b"\x89PNG\r\n\x1a\n"[..], &vec![1; 5 << 20]].concat());
     let cases = [
         ("echo a | mcp_attach /dev/stdin", "cannot read stdin"),
         ("mcp_attach missing.png", "mcp_attach: cannot read missing.png"),
@@ -143,5 +143,33 @@ fn structured_output_is_checked_and_sent_twice() {
         let reply = server.call("t", json!({}));
         assert_holds(&crate::support::error_text(&reply), cause);
         assert!(reply["result"].get("structuredContent").is_none());
+    }
+}
+
+#[test]
+fn only_four_kinds_of_file_are_images_and_their_bytes_say_which() {
+    let cases: [(&str, &[u8], &str, &str); 10] = [
+        ("a.jpg", b"\x89PNG\r\n\x1a\n", "image", "image/png"),
+        ("a.png image/png", b"\xff\xd8\xff\xe0", "image", "image/jpeg"),
+        ("a", b"GIF89a\x01\0", "image", "image/gif"),
+        ("a.txt", b"RIFF\0\0\0\0WEBPVP8 ", "image", "image/webp"),
+        ("a.svg", b"<svg/>", "text", "image/svg+xml"),
+        ("a.bmp", b"BM\0\0", "blob", "image/bmp"),
+        ("a.png", b"", "text", "text/plain"),
+        ("a.png image/png", b"\xff\xfe", "blob", "application/octet-stream"),
+        ("a.png application/octet-stream", b"\x89PNG\r\n\x1a\n", "blob", "application/octet-stream"),
+        ("fix.sh", "echo é\n".as_bytes(), "text", "text/plain"),
+    ];
+    let scratch = Scratch::with_names(&["t"]);
+    let mut server = scratch.serve(r#"tool_t() { mcp_args "$1" words; mcp_attach $words; }"#);
+    for (words, bytes, form, mime) in cases {
+        scratch.write(words.split(' ').next().unwrap(), bytes);
+        let block = server.call("t", json!({"words": words}))["result"]["content"][0].take();
+        let (is_right, holder) = if form == "image" {
+            (block["type"] == form, &block)
+        } else {
+            (block["resource"][form].is_string(), &block["resource"])
+        };
+        assert!(is_right && holder["mimeType"] == mime, "{words}: {block}");
     }
 }

@@ -44,7 +44,7 @@ fn initialize_echoes_what_it_can_and_honours_the_pin() {
 fn probes_are_refused_under_their_own_ids_and_the_server_goes_on() {
     let scratch = Scratch::with_names(&["t"]);
     let mut server = scratch.serve("");
-    assert_eq!(server.exchange(r#"{"jsonrpc":"2.0","id":1,"method":"server/discover"}"#)["error"]["code"], -32601);
+    assert_eq!(server.exchange(r#"{"jsonrpc":"2.0","id":1,"method":"server/discover"}"#)["error"]["code"], -32602);
     initialize(&mut server, "2025-11-25");
     for probe in ["resources/list", "resources/templates/list", "prompts/list", "subscriptions/listen"] {
         assert_eq!(server.request(probe, json!({}))["error"]["code"], -32601);
@@ -132,4 +132,34 @@ fn a_batch_of_large_results_still_fits_in_one_line() {
     assert!(line.len() < 10 << 20);
     let replies: Vec<Value> = serde_json::from_str(&line).unwrap();
     assert_eq!(replies.iter().map(|reply| text(reply).contains("left out")).collect::<Vec<_>>(), [false, true, true]);
+}
+
+#[test]
+fn an_unreadable_id_is_left_out_from_2025_11_25_and_a_response_gets_no_reply() {
+    let scratch = Scratch::with_names(&[]);
+    let mut server = scratch.serve("");
+    for (revision, id) in [("2025-06-18", Some(&Value::Null)), ("2025-11-25", None)] {
+        initialize(&mut server, revision);
+        for line in ["{", r#"{"jsonrpc":"2.0","id":1.5,"method":"ping"}"#] {
+            assert_eq!(server.exchange(line).get("id"), id, "{revision}");
+        }
+        server.send(r#"{"jsonrpc":"2.0","id":1,"result":{}}"#);
+        server.send(r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"m"}}"#);
+        server.ping();
+    }
+}
+
+#[test]
+fn each_revision_gets_as_much_of_an_array_output_as_it_can_read() {
+    let scratch = Scratch::new();
+    let tool = r#"mcp_tool t T --output '{"type":"array","items":{"type":"integer"}}'; tool_t() { echo '[1]'; }"#;
+    assert_eq!(scratch.run_script(&format!("{tool}; run_mcp_cli check")).outcome(), (0, "1 tool(s), 0 fault(s)\n"));
+    let mut server = scratch.serve(tool);
+    for (params, is_modern) in [(json!({"name": "t"}), false), (modern(json!({"name": "t"})), true)] {
+        let entry = server.request("tools/list", params.clone())["result"]["tools"][0].take();
+        assert_eq!((&entry["name"], entry.get("outputSchema").is_some()), (&json!("t"), is_modern));
+        let reply = server.request("tools/call", params);
+        assert_eq!(crate::support::text(&reply), "[1]");
+        assert_eq!(reply["result"].get("structuredContent"), is_modern.then_some(&json!([1])));
+    }
 }

@@ -8,9 +8,9 @@ use serde_json::json;
 fn a_bad_value_stops_the_server_at_start() {
     let scratch = Scratch::with_names(&[]);
     let settings = [
-        "MCP_TOOL_TIMEOUT=5s",
-        "MCP_TOOL_TIMEOUT=0",
-        "MCP_TOOL_TIMEOUT=nan",
+        "MCP_CALL_TIMEOUT=5s",
+        "MCP_CALL_TIMEOUT=0",
+        "MCP_CALL_TIMEOUT=nan",
         "MCP_MAX_OUTPUT_BYTES=-1",
         "MCP_MAX_PARALLEL=1.5",
         "MCP_MAX_PARALLEL=1000",
@@ -33,7 +33,7 @@ fn a_timeout_stops_the_call_as_a_cancellation_does_and_keeps_its_output() {
         entry("wrong", json!({"mcpserver/timeout": "soon"}))
     ]));
     let mut server = scratch.serve(
-        r#"MCP_TOOL_TIMEOUT=1.5
+        r#"MCP_CALL_TIMEOUT=1.5
         tool_t() { echo so far; sleep 600 & echo $! >pid; wait; }
         tool_t_cancel() { echo >hook; }
         tool_patient() { sleep 1.7; echo done; }
@@ -49,7 +49,7 @@ fn a_timeout_stops_the_call_as_a_cancellation_does_and_keeps_its_output() {
 #[cfg(target_os = "linux")]
 fn endless_output_is_timed_out_in_bounded_memory() {
     let scratch = Scratch::with_names(&["t"]);
-    let mut server = scratch.serve("MCP_TOOL_TIMEOUT=3; tool_t() { echo $_mcp_pid >helper; yes; }");
+    let mut server = scratch.serve("MCP_CALL_TIMEOUT=3; tool_t() { echo $_mcp_pid >helper; yes; }");
     let text = server.error_text("t", json!({}));
     assert!(text.starts_with("Error executing t: timed out after 3 seconds.\ny\ny\n") && text.contains("left out"));
     let peak = crate::endurance::status_field(scratch.await_line("helper").parse().unwrap(), "VmHWM");

@@ -23,7 +23,7 @@ fn stray_output_of_a_server_goes_to_stderr() {
         ("", "case $1 in\nserve) run_mcp_server ;;\nesac", &["serve"]),
         ("", "pod() { kubectl exec \"$@\"; }\nrun_mcp_server", &[]),
         ("# Tools for Redshift", "run_mcp_server", &[]),
-        ("IFS=$'\\n\\t'; first() { shift; }", "run_mcp_server 2>&2", &["serve"]),
+        ("IFS=$'\\n\\t'", "first() { shift; }\nrun_mcp_server 2>&2", &["serve"]),
     ];
     let scratch = Scratch::with_names(&["t"]);
     let body = "printf starting; trap 'echo bye' EXIT\nmcp_before_tool_call() { echo hook; }\ntool_t() { echo a; echo b >&2; }";
@@ -39,7 +39,7 @@ fn stray_output_of_a_server_goes_to_stderr() {
 
 #[test]
 fn a_scripts_own_commands_and_tests_keep_their_stdout() {
-    let cases: [(&str, &str, &[&str]); 10] = [
+    let cases: [(&str, &str, &[&str]); 13] = [
         ("", "# run_mcp_server", &[]),
         ("", "run_mcp_cli list", &[]),
         ("", "run_mcp_server", &["status"]),
@@ -47,6 +47,9 @@ fn a_scripts_own_commands_and_tests_keep_their_stdout() {
         ("set -- serve", "run_mcp_server", &["status"]),
         ("", "case ${1-} in\nserve)\n    run_mcp_server\n    ;;\nesac", &[]),
         ("", "if [[ ${1-} == serve ]]; then run_mcp_server; fi", &[]),
+        ("", "serve() { run_mcp_server; }; case ${1:-status} in serve) serve ;; esac", &[]),
+        ("", "if [[ -n ${AS_MCP-} ]]; then\n    run_mcp_server\nfi", &[]),
+        ("", "serve() { run_mcp_server; }; main() { :; }\nmain \"$@\"", &[]),
         ("", "true | run_mcp_server", &[]),
         ("", "reply=$(true |\n    run_mcp_server\n)", &[]),
         ("", "cat >other.sh <<END\nrun_mcp_server\nEND", &[]),
@@ -70,6 +73,8 @@ fn replies_reach_the_client_when_the_script_starts_itself_again() {
         "exec env A=1 \\\n    \"$BASH\" \"$0\" \"$@\"",
         r#"env -i A=1 MCP_CORE_BIN="$MCP_CORE_BIN" "$BASH" "${BASH_SOURCE[0]}" "$@"; exit"#,
         r#"A=1 exec "$BASH" "$HOME/server.sh" serve"#,
+        r#"A=1 "$BASH" "$HOME/server.sh"; exit"#,
+        r#"A=1 "$BASH" "$0" "$@" | tee copy; exit"#,
     ];
     let scratch = Scratch::with_names(&[]);
     for restart in restarts {
@@ -82,8 +87,29 @@ fn replies_reach_the_client_when_the_script_starts_itself_again() {
 #[test]
 fn replies_follow_the_scripts_own_plumbing() {
     let scratch = Scratch::with_names(&[]);
-    let mut server = start(&scratch, "", "run_mcp_server 2>>errors | tee copy", &[]);
-    server.ping();
-    server.finish();
-    assert!(scratch.read("copy").contains("result"));
+    let bodies = [
+        "run_mcp_server 2>>errors | tee copy",
+        "exec > >(tee copy)\nrun_mcp_server",
+        "main() { run_mcp_server; }; main \"$@\" | tee copy",
+        "{ run_mcp_server; } | tee copy",
+    ];
+    for body in bodies {
+        scratch.write("copy", "");
+        let mut server = start(&scratch, "", body, &[]);
+        server.ping();
+        server.finish();
+        assert!(scratch.read("copy").contains("result"), "{body}");
+    }
+}
+
+#[test]
+fn a_program_that_the_script_leaves_running_holds_no_stream_of_the_host() {
+    let scratch = Scratch::with_names(&[]);
+    let header = r#"a=$(dirname "$0") b=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")"#;
+    let body =
+        "echo stray; sleep 600 </dev/null >/dev/null 2>&1 &\n[[ ${BASH_SOURCE[0]} != \"$0\" ]] || run_mcp_server";
+    scratch.write("server.sh", format!("{header}\nsource '{SHIM}'\n{body}"));
+    let ran =
+        scratch.run(scratch.command(bash()).args(["-c", r#"true | { "$BASH" server.sh | wc -c; } 2>&1 | cat"#]), "");
+    assert_eq!(ran.stdout.split_whitespace().collect::<Vec<_>>(), ["stray", "0"]);
 }

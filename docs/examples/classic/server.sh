@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # A server in bash-mcp-sdk's style: two JSON files, and a function for each tool.
-here=$(dirname "$0")
+here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 MCP_TOOLS_LIST_FILE=$here/tools.json
 MCP_CONFIG_FILE=$here/config.json
 source "$here/../../../shim/mcpserver_core.sh"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Serves every executable in tools/, and notices when one is added or removed.
-source "$(dirname "$0")/../../../shim/mcpserver_core.sh"
+here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+source "$here/../../../shim/mcpserver_core.sh"
 
-MCP_TOOLS_DIR=$(dirname "$0")/tools
+MCP_TOOLS_DIR=$here/tools
 run_mcp_cli "$@"

@@ -25,8 +25,8 @@ pub fn greet() -> Exchange {
 }
 
 /// A tool that runs one program.
-pub fn read() -> Exchange {
-    call("read", json!({"name": "world"}), GREETING)
+pub fn read(tool: &'static str) -> Exchange {
+    call(tool, json!({"name": "world"}), GREETING)
 }
 
 /// Nine arguments, to a tool that ignores them.

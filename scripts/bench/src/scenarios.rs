@@ -83,15 +83,24 @@ pub const SCENARIOS: &[Scenario] = &[
         name: "program",
         title: "A tool that runs `cat` on a small file (ms)",
         plan: BACK_TO_BACK,
-        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::read()),
+        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::read("read")),
         targets: &[],
     },
     Scenario {
         name: "program-paced",
         title: "A tool that runs `cat` on a small file, after a pause of 10 ms (ms)",
         plan: PACED,
-        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::read()),
+        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::read("read")),
         targets: &[],
+    },
+    Scenario {
+        name: "sandbox",
+        title: "The same `cat`, under mcp_sandbox and without (ms)",
+        plan: SLOW,
+        contenders: |lab| {
+            vec![ours(lab, "confined", Declared, calls::read("confined")), ours(lab, "free", Declared, calls::read("read"))]
+        },
+        targets: &[p50("confined", MillisOver(1.5, "free"))],
     },
     Scenario {
         name: "library",

@@ -26,7 +26,7 @@ pub enum Site {
     Library,
     /// The same among a hundred, in a tools file of 80 KB.
     Catalog,
-    /// Ours only: `greet`, `read` and `search`, declared with `mcp_tool`.
+    /// Ours only: `greet`, `read`, `confined` and `search`, declared with `mcp_tool`.
     Declared,
     /// Ours only: `greet`, as an executable provider.
     Provider,
@@ -42,6 +42,7 @@ pub fn write_all(scratch: &Path, shim: &Path) -> Result<()> {
     let declared = [
         ("greet", "name".into(), "echo hello".into()),
         ("read", "name".into(), READ.into()),
+        ("confined", "name".into(), format!("mcp_sandbox --read . -- {READ}")),
         ("search", nine_declarations(), print_variables()),
     ];
     let declare = |(name, parameters, body): (&str, String, String)| {

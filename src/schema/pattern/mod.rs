@@ -18,6 +18,8 @@ const MAX_CACHED: usize = 1 << 20;
 
 pub struct Pattern {
     pub source: String,
+    /// Whether JavaScript reads it too.
+    pub is_portable: bool,
     sets: Vec<CharSet>,
     /// Inner ones come before those that hold them.
     lookarounds: Vec<Automaton>,
@@ -35,6 +37,7 @@ impl Pattern {
             lookarounds: lookarounds.collect::<Result<_, _>>()?,
             main: Automaton::new(&parsed.main, false, &mut room)?,
             source: source.to_owned(),
+            is_portable: parsed.is_portable,
             sets: parsed.sets,
         })
     }

@@ -9,6 +9,8 @@ const MAX_LOOKAROUNDS: usize = 60;
 
 pub struct Parsed {
     pub main: Ast,
+    /// Whether it keeps to what every JavaScript takes with the `u` flag.
+    pub is_portable: bool,
     pub sets: Vec<CharSet>,
     /// Each body, and whether it looks ahead.
     pub lookarounds: Vec<(bool, Ast)>,
@@ -58,18 +60,20 @@ impl CharSet {
 }
 
 pub fn parse(source: &str) -> Result<Parsed, String> {
-    let mut parser = Parser { rest: source, any_case: false, sets: Vec::new(), lookarounds: Vec::new() };
-    parser.any_case = parser.eat("(?i)");
+    let mut parser =
+        Parser { rest: source, any_case: false, is_portable: true, sets: Vec::new(), lookarounds: Vec::new() };
+    parser.any_case = parser.eat_extension("(?i)");
     let main = parser.either(0)?;
     if !parser.rest.is_empty() {
         return Err("a ) closes nothing".into());
     }
-    Ok(Parsed { main, sets: parser.sets, lookarounds: parser.lookarounds })
+    Ok(Parsed { main, is_portable: parser.is_portable, sets: parser.sets, lookarounds: parser.lookarounds })
 }
 
 struct Parser<'a> {
     rest: &'a str,
     any_case: bool,
+    is_portable: bool,
     sets: Vec<CharSet>,
     lookarounds: Vec<(bool, Ast)>,
 }
@@ -99,7 +103,8 @@ impl<'a> Parser<'a> {
             ("\\b", Condition::WordEdge, true),
             ("\\B", Condition::WordEdge, false),
         ];
-        if let Some((_, condition, wanted)) = tests.iter().find(|(text, ..)| self.eat(text)) {
+        if let Some((text, condition, wanted)) = tests.iter().find(|(text, ..)| self.eat(text)) {
+            self.is_portable &= !text.ends_with(['A', 'z', 'Z']);
             return Ok(Ast::Test(*condition, *wanted));
         }
         if self.quantifier().is_some() {
@@ -112,6 +117,7 @@ impl<'a> Parser<'a> {
         } else if self.eat(".") {
             self.set(vec![Part::Class(unicode::LINE_END, false)], false)
         } else {
+            self.is_portable &= !self.rest.starts_with(['{', '}', ']']) && !self.rest.starts_with("\\-");
             let part = self.part()?;
             self.set(vec![part], false)
         };
@@ -119,6 +125,7 @@ impl<'a> Parser<'a> {
         if most.is_some_and(|most| most < least) {
             return Err("the numbers in {} are out of order".into());
         }
+        self.is_portable &= !matches!(atom, Ast::Test(..));
         // Laziness changes which match is found, not whether there is one.
         self.eat("?");
         Ok(Ast::Repeat(Box::new(atom), least, most))
@@ -137,6 +144,7 @@ impl<'a> Parser<'a> {
             return None;
         }
         self.rest = rest;
+        self.is_portable &= !least.is_empty();
         let count = |digits: &str| (!digits.is_empty()).then(|| digits.parse().unwrap_or(usize::MAX));
         Some((count(least).unwrap_or(0), count(most)))
     }
@@ -149,9 +157,9 @@ impl<'a> Parser<'a> {
         let lookaround = kinds.iter().find(|(text, ..)| self.eat(text));
         let outer_case = self.any_case;
         if lookaround.is_none() {
-            if self.eat("?<") || self.eat("?P<") {
+            if self.eat("?<") || self.eat_extension("?P<") {
                 self.until('>')?;
-            } else if self.eat("?i:") {
+            } else if self.eat_extension("?i:") {
                 self.any_case = true;
             } else if !self.eat("?:") && self.rest.starts_with('?') {
                 let opening: String = self.rest.chars().take(2).collect();
@@ -186,7 +194,10 @@ impl<'a> Parser<'a> {
                     return Err("a range in [] is out of order".into());
                 }
                 // Beside a class, as in `[\w-.]`, the dash is itself.
-                (first, last) => parts.extend([first, single('-'), last]),
+                (first, last) => {
+                    self.is_portable = false;
+                    parts.extend([first, single('-'), last]);
+                }
             }
         }
         Ok(self.set(parts, negated))
@@ -197,7 +208,7 @@ impl<'a> Parser<'a> {
             let bare = inside.strip_prefix('^').unwrap_or(inside);
             let (name, rest) = bare.split_at(bare.bytes().take_while(u8::is_ascii_alphabetic).count());
             if let Some(rest) = rest.strip_prefix(":]") {
-                self.rest = rest;
+                (self.rest, self.is_portable) = (rest, false);
                 let class = unicode::posix(name).ok_or(format!("[:{name}:] is not a POSIX class"))?;
                 return Ok(Part::Class(class, bare == inside));
             }
@@ -238,7 +249,10 @@ impl<'a> Parser<'a> {
             _ if letter.is_ascii_alphanumeric() => {
                 return Err(format!("\\{letter} is not an escape"));
             }
-            _ => single(letter),
+            _ => {
+                self.is_portable &= r"^$\.*+?()[]{}|/-".contains(letter);
+                single(letter)
+            }
         })
     }
 
@@ -280,6 +294,12 @@ impl<'a> Parser<'a> {
 
     fn eat(&mut self, text: &str) -> bool {
         self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn eat_extension(&mut self, text: &str) -> bool {
+        let is_there = self.eat(text);
+        self.is_portable &= !is_there;
+        is_there
     }
 
     fn next(&mut self) -> Option<char> {
