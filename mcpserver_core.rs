@@ -12,16 +12,22 @@
 //!   commands        The commands of a script's command line.
 //!   flags           A tool's parameters as command-line flags, typed by its schema.
 //!   functions       `process_request`, `validate_tool_arguments` and the `handle_*` functions. Each returns its status.
+//!   terminal        Runs one invocation for a person: its progress goes to stderr, and its questions to the terminal.
 //! mcp               The Model Context Protocol: JSON-RPC, the revisions, and a file for each family of methods.
+//!   asking          Puts a call's question to the client, and takes only its true answer.
+//!   client          What a client has said of itself: once in `initialize`, or from 2026-07-28 in each request.
 //!   inbox           The messages that wait for their turn.
 //!   jsonrpc         JSON-RPC: messages parsed once, at the edge, and replies written.
 //!   lifecycle       `initialize` and `server/discover`: what a server says of itself.
 //!   methods         The methods that we answer, and what each needs before it can be.
+//!   pending         A request that waits for its invocation, and what the client hears of that meanwhile.
+//!   prompts         `prompts/list`, `prompts/get`, and `completion/complete`, which serves templates too.
+//!   resources       `resources/list`, `resources/templates/list` and `resources/read`.
 //!   revision        All that differs between the revisions of MCP.
 //!   server          Takes messages in order, and turns the events of their invocations into replies.
 //!   slot            The right to answer one request. Answering uses it up.
 //!   stdio           The stdio transport: a line for each message, until the input ends or the client has gone.
-//!   subscriptions   `subscriptions/listen`, and telling clients of both eras that the list has changed.
+//!   subscriptions   Tells clients of both eras that the list of tools, or a resource, has changed.
 //!   tools           `tools/list` and `tools/call`.
 //! dispatch          Takes invocations in turn, and tells what becomes of them as events.
 //!   engine          The one place that sleeps: until a stream, a job, a signal or a deadline needs something.
@@ -31,11 +37,16 @@
 //!   schedule        Which invocation may start next.
 //! catalog           What the server offers, however it was declared, kept up to date.
 //!   call            A call of a tool, from its name to a job that may run.
+//!   completion      Suggests values for a parameter of a prompt or a template.
 //!   config          The server's description, as it can be sent: without what a client would refuse, or we would not serve.
-//!   declare         Reads what a script declares inline: `mcp_tool`, `mcp_define_tools`, `mcp_define_server`.
+//!   declare         Reads what a script declares inline: tools, resources, prompts and its own description.
+//!   form            `mcp_confirm`, `mcp_ask` and `mcp_request`: from their words to a question, and from its reply to variables.
+//!   function        A call of the function behind a resource, a prompt or a completion. It runs as a read-only tool does.
 //!   lint            Finds what is wrong with a server before a client does. Each finding has its place and fix.
 //!   parameter       The parameter syntax, `name[:type][?|=default] [{keywords}] description`, and the types that guard a shell.
+//!   prompt          `mcp_prompt`: a function that prints a message, with parameters as a tool has them.
 //!   providers       A folder of executables that list and run their own tools.
+//!   resource        `mcp_resource`: a URI or a template, served by a function, a file or a folder.
 //!   result          From what a tool printed, and how it ended, to its result.
 //!   settings        The `MCP_*` variables of the script, checked.
 //!   shape           What the protocol demands of an entry, a config and a result, as strictly as any official client does.
@@ -51,15 +62,18 @@
 //!   lanes           Keeps as many lanes as the jobs need, and no more than our descriptors allow.
 //!   nesting         How a call learns of the helpers that its tool starts: each places a marker in its directory.
 //!   pipe            A pipe between us and a process of the shell, which opens its end by a path.
+//!   question        Carries a question from a process of a call to the running helper, and the reply back.
 //!   requests        Answers the shim's small functions, in the running helper or in one started for the purpose.
 //!   runner          Runs jobs: gives each a worker, and carries what the lanes report to the job it concerns.
 //!   sandbox         `mcp_sandbox`: becomes a program that can reach only the paths that it was given.
 //!   server_shell    The conversation with the server's shell.
 //! shell             All that Rust knows of Bash: the messages, the quoting, and the Bash that a running helper needs.
+//!   answer          How we answer a script's functions.
 //!   job             What a worker is told: its streams, its variables and its command.
+//!   notice          What the processes of a call tell us without waiting.
 //!   order           What we tell the server's shell, and what it and its lanes report.
 //!   record          The one format in which the shell writes to us.
-//!   request         What a script's functions ask of us or tell us, and how we answer.
+//!   request         What a script's functions ask of us.
 //!   script          What the shell says of itself when it starts a helper: settings, functions, declarations.
 //!   syntax          Bash's own syntax. No outside text reaches its parser except through `quote`.
 //!   variables       Turns JSON values into assignments to shell variables, and refuses unsafe targets.
@@ -81,6 +95,8 @@
 //!   json_file       A file that holds one JSON object, kept parsed and up to date.
 //!   lines           Splits a byte stream at a delimiter, and a client's into lines of bounded length.
 //!   log             The log, and everything else that goes to stderr. Neither may ever stop the server.
+//!   media           Media types, and bytes as JSON can hold them.
+//!   template        URI templates with `{name}` for one segment, and at most one `{+name}` for any number.
 //!   text            Small helpers for text that people and models read.
 //!   uri             The little of RFC 3986 that `$id`, `$ref` and `file:` addresses need.
 //!   watched         Notices that a file has changed, for the price of a `stat`.
@@ -184,22 +200,25 @@ mod cli {
     pub mod commands {
         //! The commands of a script's command line.
 
-        use super::flags;
-        use crate::catalog::call::{Terms, ToolCall};
+        use super::flags::{self, Given};
+        use super::terminal::Person;
+        use crate::catalog::call::ToolCall;
         use crate::catalog::result::Answer;
-        use crate::catalog::{Catalog, Refusal, Tool, lint};
-        use crate::dispatch::{Engine, Event, Handler, Step};
-        use crate::mcp::{self, MAX_REPLY, MAX_REQUEST};
+        use crate::catalog::{Catalog, Found, Refusal, Resource, Tool, lint};
+        use crate::dispatch::{Engine, Handler};
+        use crate::mcp::{self, MAX_REQUEST};
         use crate::sys::{self, Poll};
-        use crate::util::{json, log, text};
-        use serde_json::Value;
+        use crate::util::{json, log};
+        use serde_json::{Value, json};
         use std::rc::Rc;
 
-        const COMMANDS: [(&str, &str, &str); 5] = [
+        const COMMANDS: [(&str, &str, &str); 7] = [
             ("serve", "", "Serve MCP on stdin and stdout"),
-            ("list", "[--json]", "List the tools"),
+            ("list", "[--json]", "List the tools, resources and prompts"),
             ("help", "[TOOL]", "Show this text, or a tool's flags"),
-            ("call", "TOOL [JSON | - | --flag VALUE...] [--json]", "Call a tool"),
+            ("call", "TOOL [JSON | - | --flag VALUE...] [--json] [--yes]", "Call a tool"),
+            ("read", "URI [--json] [--yes]", "Read a resource"),
+            ("prompt", "NAME [--flag VALUE...] [--json] [--yes]", "Get a prompt"),
             ("check", "", "Find the faults in this server"),
         ];
 
@@ -212,17 +231,23 @@ mod cli {
             if let Some(error) = engine.dispatcher.catalog.list_error().filter(|_| words != ["check"]) {
                 log::raw(format!("{script}: {error}\n"));
             }
+            let is_ours = |word: &str| matches!(word, "--json" | "--yes");
             let mut cli = Cli { engine, script };
             let status = match words[..] {
-                [] | ["help" | "--help" | "-h"] | ["list" | "check" | "call" | "help" | "serve", "--help" | "-h"] => {
+                []
+                | ["help" | "--help" | "-h"]
+                | ["list" | "check" | "call" | "read" | "prompt" | "help" | "serve", "--help" | "-h"] => {
                     Ok(cli.usage())
                 }
                 ["help", name] => cli.tool(name).map(|tool| cli.describe(&tool)),
                 ["list"] => Ok(cli.list(false)),
                 ["list", "--json"] => Ok(cli.list(true)),
                 ["check"] => Ok(cli.check()),
-                ["call", "--json", name, ref rest @ ..] => cli.call(name, rest, true),
-                ["call", name, ref rest @ ..] if name != "--json" => cli.call(name, rest, false),
+                [command @ ("call" | "read" | "prompt"), ref rest @ ..] if rest.iter().any(|word| !is_ours(word)) => {
+                    // Ours come first where a parameter has the same name.
+                    let (ours, rest) = rest.split_at(rest.iter().take_while(|word| is_ours(word)).count());
+                    cli.invoke(command, rest[0], &rest[1..], ours)
+                }
                 [command, ..] => Err(match COMMANDS.iter().find(|(name, ..)| *name == command) {
                     Some((name, operands, _)) => format!("usage: {script} {name} {operands}"),
                     None if cli.tool(command).is_ok() => {
@@ -235,7 +260,7 @@ mod cli {
                 log::raw(format!("{script}: {}\n", error.trim_end()));
                 2
             });
-            engine.run(drop);
+            engine.run_to_end();
             status
         }
 
@@ -248,7 +273,11 @@ mod cli {
             fn usage(&mut self) -> u8 {
                 let commands = COMMANDS.map(|(name, operands, what)| (format!("{name} {operands}"), what.into()));
                 let (commands, tools) = (table("  ", &commands), table("  ", &self.summaries()));
-                self.engine.print(format!("Usage: {} COMMAND\n\nCommands:\n{commands}\nTools:\n{tools}", self.script));
+                self.engine.print(format!(
+                    "Usage: {} COMMAND\n\nCommands:\n{commands}\nTools:\n{tools}{}",
+                    self.script,
+                    self.other_tables()
+                ));
                 0
             }
 
@@ -258,7 +287,12 @@ mod cli {
             }
 
             fn describe(&mut self, tool: &Tool) -> u8 {
-                let usage = format!("Usage: {} call {} [JSON | - | FLAGS] [--json]\n", self.script, tool.name);
+                let usage = format!(
+                    "Usage: {} {} {} [JSON | - | FLAGS] [--json]\n",
+                    self.script,
+                    tool.stands_for.unwrap_or("call"),
+                    tool.name
+                );
                 let flags = table("  ", &flags::describe(&tool.entry["inputSchema"]));
                 let flags = if flags.is_empty() { flags } else { format!("Flags:\n{flags}") };
                 let parts = [usage.trim_end(), tool.description(), flags.trim_end()];
@@ -269,8 +303,8 @@ mod cli {
 
             fn list(&mut self, as_json: bool) -> u8 {
                 let text = match self.catalog().listing(true) {
-                    Ok(tools) if as_json => format!("{{\"tools\":{tools}}}\n"),
-                    Ok(_) => table("", &self.summaries()),
+                    Ok(tools) if as_json => format!("{{\"tools\":{tools}{}}}\n", self.other_lists()),
+                    Ok(_) => table("", &self.summaries()) + &self.other_tables(),
                     Err(refusal) => return self.refuse(refusal),
                 };
                 self.engine.print(text);
@@ -288,49 +322,127 @@ mod cli {
                 u8::from(faults > 0)
             }
 
-            fn call(&mut self, name: &str, words: &[&str], as_json: bool) -> Result<u8, String> {
-                if self.catalog().list_error().is_some() && self.tool(name).is_err() {
-                    return Ok(1);
-                }
-                let tool = self.tool(name)?;
-                let given = flags::parse(&tool.entry["inputSchema"], words)?;
-                if given.wants_help {
-                    return Ok(self.describe(&tool));
-                }
-                if tool.command(&self.catalog().script).is_none() {
-                    log::raw(format!("{}: tool {name}: {}\n", self.script, lint::no_function(&tool)));
-                    return Ok(1);
-                }
-                let arguments: Value = match given.document {
-                    None => given.members.into(),
-                    Some(text) => {
-                        let text = if text == "-" { self.read_input()? } else { text.into() };
-                        json::parse(text).map_err(|error| {
-                            format!("the arguments are not JSON: {error}; flags are written --name value")
-                        })?
-                    }
+            /// The resources and prompts, as members of a JSON object.
+            fn other_lists(&self) -> String {
+                let resources = &self.catalog().resources;
+                let templates =
+                    resources.iter().filter(|resource| resource.is_template()).map(|resource| resource.entry.clone());
+                let lists: [(_, Vec<_>); 3] = [
+                    ("resources", resources.iter().flat_map(Resource::listed).collect()),
+                    ("resourceTemplates", templates.collect()),
+                    ("prompts", self.catalog().prompt_entries()),
+                ];
+                let member = |(key, list): (_, Vec<_>)| format!(",\"{key}\":{}", json::text(&list.into()));
+                lists.into_iter().filter(|(_, list)| !list.is_empty()).map(member).collect()
+            }
+
+            fn other_tables(&self) -> String {
+                let row = |name: &str, entry: &Value| {
+                    (name.to_owned(), json::plain(&entry["description"]).lines().take(1).collect())
                 };
-                let result = match self
-                    .invoke(name, if arguments.is_null() { Value::Object(Default::default()) } else { arguments })
-                {
+                let tables: [(_, Vec<_>); 2] = [
+                    (
+                        "Resources",
+                        self.catalog()
+                            .resources
+                            .iter()
+                            .map(|resource| row(resource.address(), &resource.entry))
+                            .collect(),
+                    ),
+                    ("Prompts", self.catalog().prompts.iter().map(|prompt| row(&prompt.name, &prompt.entry)).collect()),
+                ];
+                tables
+                    .iter()
+                    .filter(|(_, rows)| !rows.is_empty())
+                    .map(|(title, rows)| format!("\n{title}:\n{}", table("  ", rows)))
+                    .collect()
+            }
+
+            /// `call`, `read` and `prompt`. `ours` are the options that came before the name.
+            fn invoke(&mut self, command: &str, name: &str, words: &[&str], ours: &[&str]) -> Result<u8, String> {
+                let tool = match command {
+                    "read" => None,
+                    "prompt" => Some(self.prompt(name)?),
+                    _ if self.catalog().list_error().is_some() && self.tool(name).is_err() => return Ok(1),
+                    _ => Some(self.tool(name)?),
+                };
+                let no_flags = json!({"additionalProperties": false});
+                let given = flags::parse(tool.as_ref().map_or(&no_flags, |tool| &tool.entry["inputSchema"]), words)?;
+                match &tool {
+                    Some(tool) if given.wants_help => return Ok(self.describe(tool)),
+                    Some(tool) if tool.command(&self.catalog().script).is_none() => {
+                        log::raw(format!("{}: {} {name}: {}\n", self.script, tool.kind(), lint::no_function(tool)));
+                        return Ok(1);
+                    }
+                    _ => {}
+                }
+                let (as_json, person) = (
+                    given.wants_json || ours.contains(&"--json"),
+                    Person::new(given.confirms_all || ours.contains(&"--yes")),
+                );
+                let arguments = self.arguments(given)?;
+                let result = match self.answer(command, name, arguments, &person) {
                     Some(Ok(result)) => result,
                     Some(Err(refusal)) => return Ok(self.refuse(refusal)),
                     None => return Ok(1),
                 };
-                let failed = result["isError"] == true;
-                if as_json || given.wants_json {
-                    self.engine.print(json::text(&result) + "\n");
-                    return Ok(failed.into());
+                if as_json {
+                    self.engine.print(json::text(&result) + "\n")
+                } else {
+                    self.show(&result)
                 }
-                for block in json::as_list(&result["content"]) {
+                Ok((result["isError"] == true).into())
+            }
+
+            fn arguments(&mut self, given: Given) -> Result<Value, String> {
+                let Some(text) = given.document else { return Ok(given.members.into()) };
+                let text = if text == "-" { self.read_input()? } else { text.into() };
+                let arguments = json::parse(text)
+                    .map_err(|error| format!("the arguments are not JSON: {error}; flags are written --name value"))?;
+                Ok(if arguments.is_null() { json!({}) } else { arguments })
+            }
+
+            /// None if a signal came first.
+            fn answer(&mut self, command: &str, name: &str, arguments: Value, person: &Person) -> Option<Answer> {
+                let found = match command {
+                    "read" => self.catalog().read_resource(name, person.terms()),
+                    "prompt" => self.catalog().get_prompt(name, arguments, person.terms()),
+                    _ => match ToolCall::admit(self.catalog(), name, &arguments, person.terms()) {
+                        Ok(call) => return person.invoke(self.engine, Handler::Tool(call), arguments),
+                        Err(answer) => return Some(answer),
+                    },
+                };
+                match found {
+                    Ok(Found::Call(call, arguments)) => person.invoke(self.engine, Handler::Function(call), arguments),
+                    Ok(Found::Result(result)) => Some(Ok(result)),
+                    Err(refusal) => Some(Err(refusal)),
+                }
+            }
+
+            fn show(&mut self, result: &Value) {
+                let list = |key| result[key].as_array().into_iter().flatten();
+                for contents in list("contents") {
+                    match contents["text"].as_str() {
+                        Some(text) => self.engine.print(text.into()),
+                        None => log::raw("[binary content: see it with --json]\n".into()),
+                    }
+                }
+                let messages = list("messages").map(|message| (&message["content"], message["role"] == "assistant"));
+                for (block, is_assistants) in list("content").map(|block| (block, false)).chain(messages) {
                     match block["text"].as_str() {
                         Some("") => {}
-                        Some(text) if failed => log::raw(format!("{text}\n")),
-                        Some(text) => self.engine.print(format!("{text}\n")),
+                        Some(text) if result["isError"] == true => log::raw(format!("{text}\n")),
+                        Some(text) => {
+                            self.engine.print(format!("{}{text}\n", if is_assistants { "[assistant] " } else { "" }))
+                        }
                         None => log::raw(format!("[{} content: see it with --json]\n", json::plain(&block["type"]))),
                     }
                 }
-                Ok(failed.into())
+            }
+
+            fn prompt(&self, name: &str) -> Result<Rc<Tool>, String> {
+                let names = self.catalog().prompts.iter().map(|prompt| prompt.name.as_str());
+                self.catalog().prompt(name).cloned().map_err(|_| flags::unknown("prompt", name, names))
             }
 
             fn tool(&self, name: &str) -> Result<Rc<Tool>, String> {
@@ -343,24 +455,13 @@ mod cli {
                 &self.engine.dispatcher.catalog
             }
 
-            /// None if a signal came first. Progress goes to stderr.
-            fn invoke(&mut self, name: &str, arguments: Value) -> Option<Answer> {
-                let terms = Terms { max_reply_bytes: MAX_REPLY, wants_progress: true };
-                match ToolCall::admit(self.catalog(), name, &arguments, terms) {
-                    Ok(call) => self.engine.dispatcher.submit(Handler::Tool(call), arguments),
-                    Err(answer) => return Some(answer),
-                };
-                let mut answer = None;
-                self.engine.run(|event| match event {
-                    Event::Progress(step) => show_progress(step),
-                    Event::Ended(ended) => answer = ended,
-                });
-                answer
-            }
-
             fn refuse(&self, refusal: Refusal) -> u8 {
-                let (Refusal::InvalidParams(message) | Refusal::UnknownTool(message) | Refusal::Internal(message)) =
-                    refusal;
+                let message = match refusal {
+                    Refusal::InvalidParams(message) | Refusal::UnknownTool(message) | Refusal::Internal(message) => {
+                        message
+                    }
+                    Refusal::NotFound(uri) => format!("Resource not found: {uri}"),
+                };
                 log::raw(format!("{}: {message}\n", self.script));
                 1
             }
@@ -382,11 +483,6 @@ mod cli {
                 }
                 Err("interrupted".into())
             }
-        }
-
-        fn show_progress(Step { done, total, message }: Step) {
-            let total = total.map(|total| format!("/{total}")).unwrap_or_default();
-            log::raw(format!("[{done}{total}] {}\n", text::clip(&message, 1000)));
         }
 
         fn table(indent: &str, rows: &[(String, String)]) -> String {
@@ -411,6 +507,7 @@ mod cli {
             pub document: Option<&'a str>,
             pub wants_json: bool,
             pub wants_help: bool,
+            pub confirms_all: bool,
         }
 
         pub fn parse<'a>(schema: &Value, words: &[&'a str]) -> Result<Given<'a>, String> {
@@ -440,9 +537,10 @@ mod cli {
                         text = Some("false");
                         (*name, forms.clone())
                     }
-                    _ if matches!(word, "--json" | "--help" | "-h") => {
+                    _ if matches!(word, "--json" | "--yes" | "--help" | "-h") => {
                         given.wants_json |= word == "--json";
-                        given.wants_help |= word != "--json";
+                        given.confirms_all |= word == "--yes";
+                        given.wants_help |= matches!(word, "--help" | "-h");
                         continue;
                     }
                     _ if is_open => (flag, self::forms(schema, [others])),
@@ -626,22 +724,425 @@ mod cli {
             verdict.map_err(|diagnostic| engine.print(diagnostic)).is_err().into()
         }
     }
+
+    mod terminal {
+        //! Runs one invocation for a person: its progress goes to stderr, and its questions to the terminal.
+
+        use super::flags;
+        use crate::catalog::call::Terms;
+        use crate::catalog::result::Answer;
+        use crate::dispatch::{Engine, Event, Handler, Step};
+        use crate::exec::question::{Question, Reply};
+        use crate::mcp::{self, MAX_REPLY};
+        use crate::sys::{self, Poll};
+        use crate::util::{json, log, text};
+        use serde_json::{Map, Value, json};
+        use std::fs::File;
+        use std::io::IsTerminal;
+
+        pub struct Person {
+            /// We have no controlling terminal, so this is the script's stdin or stderr.
+            terminal: Option<File>,
+            confirms_all: bool,
+        }
+
+        impl Person {
+            pub fn new(confirms_all: bool) -> Person {
+                Person { terminal: [0, 2].into_iter().flat_map(sys::duplicate).find(File::is_terminal), confirms_all }
+            }
+
+            pub fn terms(&self) -> Terms {
+                let can_answer = self.terminal.is_some() || self.confirms_all;
+                let capabilities =
+                    ["elicitation", "elicitation.form"].into_iter().filter(|_| can_answer).map(Into::into).collect();
+                Terms { max_reply_bytes: MAX_REPLY, wants_progress: true, capabilities }
+            }
+
+            /// None if a signal came first.
+            pub fn invoke(&self, engine: &mut Engine, handler: Handler, arguments: Value) -> Option<Answer> {
+                let id = engine.dispatcher.submit(handler, arguments);
+                loop {
+                    for (_, event) in engine.next_events().into_iter().filter(|(from, _)| *from == id) {
+                        match event {
+                            Event::Progress(Step { done, total, message }) => {
+                                let total = total.map(|total| format!("/{total}")).unwrap_or_default();
+                                log::raw(format!("[{done}{total}] {}\n", text::clip(&message, 1000)));
+                            }
+                            Event::Log(level, message) => log::raw(format!("[{}] {message}\n", level.name())),
+                            Event::Ask(Question { requests, .. }) => {
+                                let results = requests
+                                    .iter()
+                                    .map(|(key, request)| Ok((key.clone(), self.answer(engine, &request["params"])?)));
+                                let reply = results
+                                    .collect::<Result<_, &str>>()
+                                    .map_or_else(|cause| Reply::Failed(cause.into()), Reply::Results);
+                                engine.dispatcher.answer(id, reply);
+                            }
+                            Event::ResourceChanged(_) | Event::Withdrawn => {}
+                            Event::Ended(answer) => return answer,
+                        }
+                    }
+                }
+            }
+
+            fn answer(&self, engine: &mut Engine, params: &Value) -> Result<Value, &'static str> {
+                let form = params.get("requestedSchema").ok_or("on the command line, only forms can be answered")?;
+                let (message, fields) =
+                    (json::plain(&params["message"]), form["properties"].as_object().cloned().unwrap_or_default());
+                if fields.is_empty() && self.confirms_all {
+                    return Ok(json!({"action": "accept"}));
+                }
+                let terminal =
+                    self.terminal.as_ref().ok_or("there is no terminal to ask on; --yes confirms without one")?;
+                // A model's text must not be able to redraw the question.
+                let shown = |text: &str| text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
+                let mut prompt = |text: String| read_line(engine, terminal, shown(&text));
+                if fields.is_empty() {
+                    let is_yes = prompt(format!("{message} [y/N] "))
+                        .map(|line| ["y", "yes"].contains(&&*line.trim().to_lowercase()));
+                    return Ok(
+                        json!({"action": is_yes.map_or("cancel", |is_yes| if is_yes { "accept" } else { "decline" })}),
+                    );
+                }
+                let (mut content, mut heading) = (Map::new(), format!("{message}\n"));
+                for ((name, field), (synopsis, help)) in fields.iter().zip(flags::describe(form)) {
+                    let question =
+                        format!("{}{} {help}", std::mem::take(&mut heading), synopsis.trim_start_matches('-'));
+                    let Some(line) = prompt(format!("{}: ", question.trim_end())) else {
+                        return Ok(json!({"action": "cancel"}));
+                    };
+                    let value = match (field["type"].as_str(), line.as_str()) {
+                        (_, "") => continue,
+                        (Some("boolean"), "y" | "yes" | "n" | "no") => line.starts_with('y').into(),
+                        (Some("array"), _) => line.split(',').map(str::trim).collect(),
+                        _ => line.into(),
+                    };
+                    content.insert(name.clone(), value);
+                }
+                Ok(json!({"action": "accept", "content": content}))
+            }
+        }
+
+        /// None at the end of the input, or if a signal comes first.
+        fn read_line(engine: &mut Engine, mut terminal: &File, prompt: String) -> Option<String> {
+            if std::io::Write::write_all(&mut terminal, prompt.as_bytes()).is_err() {
+                log::raw(prompt);
+            }
+            let mut bytes = Vec::new();
+            while !bytes.ends_with(b"\n") {
+                let mut poll = Poll::new();
+                poll.read(terminal);
+                engine.sleep_without_jobs(&mut poll);
+                if engine.dispatcher.is_stopping() || poll.can_read(terminal) && !mcp::read_more(terminal, &mut bytes) {
+                    return None;
+                }
+            }
+            Some(text::decode(&bytes).trim_end_matches(['\r', '\n']).into())
+        }
+    }
 }
 
 mod mcp {
     //! The Model Context Protocol: JSON-RPC, the revisions, and a file for each family of methods.
 
+    mod asking {
+        //! Puts a call's question to the client, and takes only its true answer.
+        //!
+        //! Before 2026-07-28 we send requests. From then on the call's request is answered `input_required`,
+        //! and its worker waits behind a secret state, good for one retry of that same request.
+
+        use super::client::Client;
+        use super::jsonrpc::{self, MAX_REPLY, Request, RpcError};
+        use super::pending::Pending;
+        use super::revision::{Body, Revision};
+        use super::server::Server;
+        use super::slot::Slot;
+        use crate::catalog::answer_defect;
+        use crate::exec::question::{Question, Reply};
+        use crate::sys;
+        use crate::util::{json, text};
+        use serde_json::{Map, Value, json};
+
+        /// By convention, how a client says that the user refused a sampling request.
+        const USER_REFUSED: i64 = -1;
+
+        pub struct OpenQuestion {
+            /// Those that have no result yet.
+            requests: Map<String, Value>,
+            results: Map<String, Value>,
+            /// The state or, with a request's key after it, that request's id.
+            secret: String,
+        }
+
+        impl Server<'_> {
+            pub(super) fn ask(&mut self, index: usize, Question { mut requests, is_general }: Question) {
+                let call = &mut self.pending[index];
+                let missing: Vec<_> =
+                    requests.values().map(needed_capability).filter(|name| !call.client.supports(name)).collect();
+                if is_general && !missing.is_empty() {
+                    call.missing_capabilities = missing.clone();
+                }
+                let obstacle = match missing.first() {
+                    Some(name) => Some(format!(
+                        "the client cannot be asked: it does not support {}",
+                        name.trim_end_matches(".form")
+                    )),
+                    None if call.slot.is_none() => Some("the client is no longer waiting for this call".into()),
+                    None => requests.values_mut().find_map(|request| adapt(request, call.client.revision)),
+                };
+                if let Some(cause) = obstacle {
+                    return self.engine.dispatcher.answer(call.invocation, Reply::Failed(cause));
+                }
+                self.put(index, OpenQuestion { requests, results: Map::new(), secret: String::new() });
+            }
+
+            /// Takes a response. One to no open request, such as a late or repeated one, is dropped.
+            pub(super) fn hear_response(&mut self, id: &Value, outcome: Result<Value, Value>) {
+                let Some((secret, key)) = id.as_str().and_then(|id| id.split_once(':')) else { return };
+                let Some(index) =
+                    self.asking_with(secret).filter(|index| self.pending[*index].client.revision != Revision::MODERN)
+                else {
+                    return;
+                };
+                let Some(question) = &mut self.pending[index].question else { return };
+                let Some(request) = question.requests.shift_remove(key) else { return };
+                let reply = match outcome {
+                    Ok(result) => match defect(&request, &result) {
+                        Some(defect) => Reply::Failed(format!("the client's answer is malformed: {defect}")),
+                        None => {
+                            question.results.insert(key.into(), result);
+                            if !question.requests.is_empty() {
+                                return;
+                            }
+                            Reply::Results(std::mem::take(&mut question.results))
+                        }
+                    },
+                    Err(error) if error["code"] == USER_REFUSED => Reply::Refused,
+                    Err(error) => Reply::Failed(format!(
+                        "the client could not ask: {}",
+                        text::clip(&json::plain(&error["message"]), 500)
+                    )),
+                };
+                self.withdraw(index);
+                self.engine.dispatcher.answer(self.pending[index].invocation, reply);
+            }
+
+            /// Takes a retry that has a `requestState`. If that is refused, the call goes on waiting.
+            pub(super) fn resume(&mut self, request: Request, client: Client, slot: Slot) {
+                let (index, responses) = match self.find_retried(&request) {
+                    Ok(found) => found,
+                    Err(why) => {
+                        return self.reply(
+                            slot,
+                            client.revision,
+                            Err(RpcError::params(format!("Invalid params: {why}"))),
+                        );
+                    }
+                };
+                let call = &mut self.pending[index];
+                let Some(mut question) = call.question.take() else { return };
+                (call.slot, call.client, call.progress_token) =
+                    (Some(slot), client, Pending::progress_token(&request.params));
+                question.requests.retain(|key, _| !responses.contains_key(key));
+                question.results.extend(responses);
+                match question.requests.is_empty() {
+                    true => self.engine.dispatcher.answer(call.invocation, Reply::Results(question.results)),
+                    false => self.put(index, question),
+                }
+            }
+
+            /// Forgets the call's question, and tells the client of any request of ours that is still open.
+            pub(super) fn withdraw(&mut self, index: usize) {
+                let call = &mut self.pending[index];
+                let Some(question) = call.question.take().filter(|_| call.client.revision != Revision::MODERN) else {
+                    return;
+                };
+                let cancellation = |key| {
+                    jsonrpc::notification("notifications/cancelled", Some(json!({"requestId": question.id(key)})))
+                };
+                self.send(question.requests.keys().map(cancellation));
+            }
+
+            /// For when no answer can come any more.
+            pub(super) fn abandon_questions(&mut self) {
+                for index in 0..self.pending.len() {
+                    if self.pending[index].question.is_some() {
+                        self.withdraw(index);
+                        let cause = "it was cancelled, since the input ended before its question was answered";
+                        self.engine.dispatcher.abort(self.pending[index].invocation, cause);
+                    }
+                }
+            }
+
+            fn put(&mut self, index: usize, mut question: OpenQuestion) {
+                question.secret = sys::secret();
+                let call = &mut self.pending[index];
+                if let Some(slot) = call.slot.take_if(|_| call.client.revision == Revision::MODERN) {
+                    let result = json!({"resultType": "input_required", "inputRequests": question.requests, "requestState": question.secret});
+                    self.reply(slot, Revision::MODERN, Ok(Body::typed(result)));
+                } else {
+                    let request = |(key, request): (&String, &Value)| {
+                        json::text(
+                            &json!({"jsonrpc": "2.0", "id": question.id(key), "method": request["method"], "params": request["params"]}),
+                        )
+                    };
+                    self.send(question.requests.iter().map(request));
+                }
+                self.pending[index].question = Some(question);
+            }
+
+            fn asking_with(&self, secret: &str) -> Option<usize> {
+                self.pending
+                    .iter()
+                    .position(|call| call.question.as_ref().is_some_and(|question| question.secret == secret))
+            }
+
+            /// The call that a retry is for, and the answers in it that were asked for.
+            fn find_retried(&self, request: &Request) -> Result<(usize, Map<String, Value>), String> {
+                let index = request.params["requestState"].as_str().and_then(|secret| self.asking_with(secret));
+                let index = index.filter(|index| {
+                    self.pending[*index].slot.is_none() && self.pending[*index].digest == digest(request)
+                });
+                let index =
+                    index.ok_or("the requestState is unknown, used or expired, or belongs to another request")?;
+                let given = match request.params.get("inputResponses") {
+                    None => return Ok((index, Map::new())),
+                    Some(given) => given.as_object().ok_or("inputResponses must be an object")?,
+                };
+                let asked = self.pending[index].question.iter().flat_map(|question| &question.requests);
+                let checked = asked.filter_map(|(key, request)| Some((key, request, given.get(key)?))).map(
+                    |(key, request, result)| {
+                        defect(request, result).map_or_else(
+                            || Ok((key.clone(), result.clone())),
+                            |defect| Err(format!("in inputResponses.{key}, {defect}")),
+                        )
+                    },
+                );
+                Ok((index, checked.collect::<Result<_, _>>()?))
+            }
+        }
+
+        impl OpenQuestion {
+            fn id(&self, key: &String) -> String {
+                format!("{}:{key}", self.secret)
+            }
+        }
+
+        /// Stands for what a request asks for, which its retry must repeat.
+        pub fn digest(Request { method, params, .. }: &Request) -> u64 {
+            let arguments = params["arguments"]
+                .as_object()
+                .filter(|members| !members.is_empty())
+                .map(|_| json::ByValue(&params["arguments"]));
+            json::hash((method, params["name"].as_str(), params["uri"].as_str(), arguments))
+        }
+
+        fn needed_capability(request: &Value) -> &'static str {
+            match (request["method"].as_str(), &request["params"]) {
+                (Some("elicitation/create"), params) if params["mode"] == "url" => "elicitation.url",
+                (Some("elicitation/create"), _) => "elicitation.form",
+                (Some("sampling/createMessage"), params) if params.get("tools").is_some() => "sampling.tools",
+                (Some("sampling/createMessage"), _) => "sampling",
+                _ => "roots",
+            }
+        }
+
+        /// Gives a request what this revision wants in it. Returns why that cannot be done, if so.
+        fn adapt(request: &mut Value, revision: Revision) -> Option<String> {
+            let params = request.get_mut("params")?.as_object_mut()?;
+            if params.get("mode").is_some_and(|mode| mode == "url") && revision != Revision::MODERN {
+                params.entry("elicitationId").or_insert_with(|| sys::secret().into());
+            }
+            let mut fields =
+                params.get("requestedSchema").and_then(|form| form["properties"].as_object()).into_iter().flatten();
+            if !revision.has_multiple_choice() && fields.any(|(_, field)| field["type"] == "array") {
+                return Some(format!("the client cannot be asked: forms of {} have no lists", revision.0));
+            }
+            (json::text(request).len() > MAX_REPLY / 2).then(|| "the question is too large to send".into())
+        }
+
+        fn defect(request: &Value, result: &Value) -> Option<String> {
+            answer_defect(request["method"].as_str().unwrap_or_default(), result)
+        }
+    }
+
+    mod client {
+        //! What a client has said of itself: once in `initialize`, or from 2026-07-28 in each request.
+
+        use super::jsonrpc::RpcError;
+        use super::revision::{CAPABILITIES_KEY, Revision};
+        use crate::shell::Level;
+        use serde_json::Value;
+
+        const LOG_LEVEL_KEY: &str = "io.modelcontextprotocol/logLevel";
+        /// Each job carries the names, so they are bounded.
+        const MAX_NAMES: usize = 32;
+        const MAX_NAME: usize = 64;
+
+        #[derive(Clone)]
+        pub struct Client {
+            pub revision: Revision,
+            /// Each capability, and each member of one, as `sampling` and `sampling.tools`.
+            pub capabilities: Vec<String>,
+            /// From 2026-07-28, the least severity that this request wants to hear of.
+            pub log_level: Option<Level>,
+        }
+
+        impl Client {
+            pub fn new(revision: Revision, declared: &Value) -> Client {
+                let is_known = |name: &str| name != "elicitation" || revision.has_elicitation();
+                let declared = || {
+                    declared
+                        .as_object()
+                        .into_iter()
+                        .flatten()
+                        .filter(|(name, value)| value.is_object() && is_known(name))
+                };
+                let mut names: Vec<_> = declared().map(|(name, _)| name.clone()).collect();
+                for (name, members) in declared().filter_map(|(name, value)| Some((name, value.as_object()?))) {
+                    names.extend(members.keys().map(|member| format!("{name}.{member}")));
+                    // Before there were modes, there were only forms.
+                    let has_modes = members.contains_key("form") || members.contains_key("url");
+                    names.extend((name == "elicitation" && !has_modes).then(|| "elicitation.form".into()));
+                }
+                names.retain(|name| name.len() <= MAX_NAME && name.bytes().all(|byte| byte.is_ascii_graphic()));
+                names.sort_by_key(|name| name.starts_with("ex"));
+                names.truncate(MAX_NAMES);
+                Client { revision, capabilities: names, log_level: None }
+            }
+
+            /// None for a request that relies on `initialize`.
+            pub fn of_request(params: &Value) -> Result<Option<Client>, RpcError> {
+                let Some(revision) = Revision::of_request(params)? else { return Ok(None) };
+                let log_level = params["_meta"].get(LOG_LEVEL_KEY).map(log_level).transpose()?;
+                Ok(Some(Client { log_level, ..Client::new(revision, &params["_meta"][CAPABILITIES_KEY]) }))
+            }
+
+            pub fn supports(&self, capability: &str) -> bool {
+                self.capabilities.iter().any(|name| name == capability)
+            }
+        }
+
+        pub fn log_level(name: &Value) -> Result<Level, RpcError> {
+            let unknown = || {
+                RpcError::params(format!("Invalid params: the log level must be one of {}", Level::NAMES.join(", ")))
+            };
+            name.as_str().and_then(Level::named).ok_or_else(unknown)
+        }
+    }
+
     mod inbox {
         //! The messages that wait for their turn.
 
+        use super::client::Client;
         use super::jsonrpc::Message;
-        use super::revision::Revision;
         use super::slot::Slot;
         use crate::catalog::Catalog;
         use crate::dispatch::Queue;
         use crate::sys::clock;
         use crate::util::json;
         use serde_json::Value;
+        use std::rc::Rc;
         use std::time::{Duration, Instant};
 
         /// What an entry takes beyond its text.
@@ -660,7 +1161,7 @@ mod mcp {
             pub message: Message,
             pub slot: Slot,
             /// What the last `initialize` before it agreed on.
-            pub negotiated: Option<Revision>,
+            pub negotiated: Option<Rc<Client>>,
             bytes: usize,
             /// Its params while it waits: parsed, they can take 55 times as much.
             packed: Option<String>,
@@ -686,7 +1187,7 @@ mod mcp {
         }
 
         impl Entry {
-            pub fn new(message: Message, slot: Slot, negotiated: Option<Revision>, bytes: usize) -> Entry {
+            pub fn new(message: Message, slot: Slot, negotiated: Option<Rc<Client>>, bytes: usize) -> Entry {
                 Entry { message, slot, negotiated, bytes: OVERHEAD + bytes, packed: None }
             }
 
@@ -779,6 +1280,8 @@ mod mcp {
         pub const NOT_FOUND: i64 = -32601;
         pub const INVALID_PARAMS: i64 = -32602;
         const INTERNAL_ERROR: i64 = -32603;
+        pub const RESOURCE_NOT_FOUND: i64 = -32002;
+        pub const MISSING_CAPABILITY: i64 = -32021;
         pub const UNSUPPORTED_VERSION: i64 = -32022;
 
         pub enum Message {
@@ -787,8 +1290,8 @@ mod mcp {
             Notification(String, Value),
             /// The id to answer under, and the answer.
             Invalid(Value, RpcError),
-            /// The client's answer to a request.
-            Response,
+            /// The client's answer to a request: its id, and its result or its error.
+            Response(Value, Result<Value, Value>),
             Batch(Vec<Message>),
         }
 
@@ -823,7 +1326,7 @@ mod mcp {
                     }
                     Message::Notification(method, _) => write!(out, "{}", text::clip(method, 200)),
                     Message::Invalid(_, error) => write!(out, "an invalid message ({})", error.message),
-                    Message::Response => write!(out, "a response"),
+                    Message::Response(..) => write!(out, "a response"),
                     Message::Batch(messages) => write!(out, "a batch of {}", messages.len()),
                 }
             }
@@ -884,7 +1387,11 @@ mod mcp {
                 return invalid(Value::Null, "expected a JSON object");
             };
             if !members.contains_key("method") && (members.contains_key("result") || members.contains_key("error")) {
-                return Message::Response;
+                let is_valid = members.get("jsonrpc").is_some_and(|version| version == "2.0");
+                let mut take = |key| members.swap_remove(key).filter(|value| !value.is_null());
+                let (id, result, error) =
+                    (take("id").unwrap_or_default(), take("result").filter(|_| is_valid), take("error"));
+                return Message::Response(id, error.map_or(Ok(result.unwrap_or_default()), Err));
             }
             let id = members.swap_remove("id");
             if members.get("jsonrpc").is_none_or(|version| version != "2.0") {
@@ -980,12 +1487,14 @@ mod mcp {
 
         use super::inbox::Need;
         use super::jsonrpc::{NOT_FOUND, Request, RpcError};
-        use super::revision::{Body, Revision};
+        use super::revision::{self, Body, Revision};
         use super::server::Server;
-        use super::{lifecycle, subscriptions, tools};
-        use crate::catalog::Catalog;
+        use super::{client, lifecycle, prompts, resources, subscriptions, tools};
+        use crate::catalog::call::Terms;
+        use crate::catalog::{Catalog, Found, Refusal};
         use crate::dispatch::Handler;
-        use crate::util::{log, text};
+        use crate::shell::COMPLETER;
+        use crate::util::{json, log, text};
         use serde_json::{Value, json};
 
         /// A request whose turn has come.
@@ -993,8 +1502,7 @@ mod mcp {
             pub id: &'a Value,
             pub params: Value,
             pub revision: Revision,
-            pub max_reply_bytes: usize,
-            pub wants_progress: bool,
+            pub terms: Terms,
         }
 
         pub enum Response {
@@ -1011,9 +1519,35 @@ mod mcp {
             }
         }
 
+        impl Response {
+            pub fn of(found: Result<Found, Refusal>, revision: Revision) -> Result<Response, RpcError> {
+                match found.map_err(|refusal| revision.error(refusal))? {
+                    Found::Result(result) => Ok(Response::Now(revision::body(result, revision))),
+                    Found::Call(call, arguments) => Ok(Response::Invoke(Handler::Function(call), arguments)),
+                }
+            }
+        }
+
+        impl Context<'_> {
+            /// The string at this JSON pointer in the params.
+            pub fn text(&self, pointer: &str) -> Result<String, RpcError> {
+                let missing =
+                    || RpcError::params(format!("Invalid params: {} must be a string", pointer[1..].replace('/', ".")));
+                self.params.pointer(pointer).and_then(Value::as_str).map(Into::into).ok_or_else(missing)
+            }
+
+            /// For a list that is never long enough for a second page.
+            pub fn refuse_cursor(&self) -> Result<(), RpcError> {
+                match json::given(&self.params["cursor"]).filter(|cursor| *cursor != "") {
+                    Some(_) => Err(RpcError::params("Invalid params: unknown cursor; the list has one page")),
+                    None => Ok(()),
+                }
+            }
+        }
+
         pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Response, RpcError> {
             let is_modern = context.revision == Revision::MODERN;
-            let empty_list = |member| Ok(Response::Now(Body::list(member, "[]", context.revision)));
+            let offers = |capability| server.catalog().offers(capability);
             match method {
                 "ping" if !is_modern => Ok(json!({}).into()),
                 "initialize" if !is_modern => lifecycle::initialize(server.catalog(), context),
@@ -1021,14 +1555,22 @@ mod mcp {
                 "subscriptions/listen" if is_modern => subscriptions::listen(server, context),
                 "tools/list" => tools::list(server, context),
                 "tools/call" => tools::call(server.catalog(), context),
-                "resources/list" if server.catalog().offers("resources") => empty_list("resources"),
-                "resources/templates/list" if server.catalog().offers("resources") => empty_list("resourceTemplates"),
-                "prompts/list" if server.catalog().offers("prompts") => empty_list("prompts"),
-                "resources/read" if server.catalog().offers("resources") && !is_modern => {
-                    Err(RpcError::new(-32002, "Resource not found"))
+                "resources/list" if offers("resources") => resources::list(server.catalog(), context),
+                "resources/templates/list" if offers("resources") => {
+                    resources::list_templates(server.catalog(), context)
                 }
-                "resources/read" if server.catalog().offers("resources") => Err(RpcError::params("Resource not found")),
-                "prompts/get" if server.catalog().offers("prompts") => Err(RpcError::params("Prompt not found")),
+                "resources/read" if offers("resources") => resources::read(server.catalog(), context),
+                "resources/subscribe" if offers("resources") && !is_modern => subscriptions::subscribe(server, context),
+                "resources/unsubscribe" if offers("resources") && !is_modern => {
+                    subscriptions::unsubscribe(server, context)
+                }
+                "prompts/list" if offers("prompts") => prompts::list(server.catalog(), context),
+                "prompts/get" if offers("prompts") => prompts::get(server.catalog(), context),
+                "completion/complete" if offers("completions") => prompts::complete(server.catalog(), context),
+                "logging/setLevel" if offers("logging") && !is_modern => {
+                    server.log_level = client::log_level(&context.params["level"])?;
+                    Ok(json!({}).into())
+                }
                 _ => {
                     log::error(format_args!("Unknown method: {}", text::clip(method, 200)));
                     Err(RpcError::new(NOT_FOUND, format!("Method not found: {method}")))
@@ -1037,8 +1579,18 @@ mod mcp {
         }
 
         /// Such a request keeps its place in the queue, however long it waits.
-        pub fn runs_bash(method: &str) -> bool {
-            method == "tools/call"
+        pub fn runs_bash(Request { method, params, .. }: &Request, catalog: &Catalog) -> bool {
+            match method.as_str() {
+                "tools/call" | "prompts/get" => true,
+                "resources/read" => catalog.resource_runs_bash(params["uri"].as_str().unwrap_or_default()),
+                "completion/complete" => catalog.script.defines(COMPLETER),
+                _ => false,
+            }
+        }
+
+        /// Whether it may be answered `input_required`.
+        pub fn can_ask(method: &str) -> bool {
+            matches!(method, "tools/call" | "prompts/get" | "resources/read")
         }
 
         pub fn need(Request { method, params, .. }: &Request, catalog: &Catalog) -> Need {
@@ -1055,16 +1607,206 @@ mod mcp {
         }
     }
 
+    mod pending {
+        //! A request that waits for its invocation, and what the client hears of that meanwhile.
+
+        use super::asking::OpenQuestion;
+        use super::client::Client;
+        use super::jsonrpc::{self, MISSING_CAPABILITY, RpcError};
+        use super::revision::{self, Body, Revision};
+        use super::server::Server;
+        use super::slot::Slot;
+        use crate::catalog::result::Answer;
+        use crate::dispatch::{Event, InvocationId, Step};
+        use crate::shell::Level;
+        use crate::util::{json, log, text};
+        use serde_json::{Value, json};
+
+        const MAX_LOG_MESSAGE: usize = 100_000;
+
+        pub struct Pending {
+            pub invocation: InvocationId,
+            /// None while the invocation outlives its request, between `input_required` and the retry.
+            pub slot: Option<Slot>,
+            pub client: Client,
+            /// As the log names it.
+            pub label: String,
+            pub progress_token: Option<Value>,
+            pub question: Option<OpenQuestion>,
+            /// Of the request, where a retry could follow.
+            pub digest: u64,
+            /// What `mcp_request` needed in vain.
+            pub missing_capabilities: Vec<&'static str>,
+            pub is_cancelled: bool,
+        }
+
+        impl Pending {
+            pub fn progress_token(params: &Value) -> Option<Value> {
+                Some(&params["_meta"]["progressToken"]).filter(|token| jsonrpc::is_id(token)).cloned()
+            }
+
+            pub fn note_cancelled(&mut self) {
+                if !std::mem::replace(&mut self.is_cancelled, true) {
+                    log::info(format_args!("Cancelling in-flight {}", self.label));
+                }
+            }
+
+            fn progress_notification(&self, Step { done, total, message }: Step) -> Option<String> {
+                let mut params =
+                    json!({"progressToken": self.slot.as_ref().and(self.progress_token.as_ref())?, "progress": done});
+                if let Some(total) = total {
+                    params["total"] = total;
+                }
+                if !message.is_empty() && self.client.revision.has_progress_messages() {
+                    params["message"] = message.into();
+                }
+                Some(jsonrpc::notification("notifications/progress", Some(params)))
+            }
+
+            fn result(&self, answer: Answer) -> Result<Body, RpcError> {
+                let revision = self.client.revision;
+                let has_failed = answer.as_ref().map_or(true, |result| result["isError"] == true);
+                if has_failed && revision == Revision::MODERN && !self.missing_capabilities.is_empty() {
+                    let mut required = json!({});
+                    for name in &self.missing_capabilities {
+                        let nested = name
+                            .trim_end_matches(".form")
+                            .rsplit('.')
+                            .fold(json!({}), |inner, part| json!({part: inner}));
+                        json::merge(&mut required, nested);
+                    }
+                    let data = Some(json!({"requiredCapabilities": required}));
+                    return Err(RpcError {
+                        data,
+                        ..RpcError::new(MISSING_CAPABILITY, "Missing required client capability")
+                    });
+                }
+                answer.map(|result| revision::body(result, revision)).map_err(|refusal| revision.error(refusal))
+            }
+        }
+
+        impl Server<'_> {
+            pub(super) fn deliver(&mut self, invocation: InvocationId, event: Event) {
+                let Some(index) = self.pending.iter().position(|call| call.invocation == invocation) else { return };
+                match event {
+                    Event::Progress(step) => self.send(self.pending[index].progress_notification(step)),
+                    Event::Log(level, message) => self.send(self.log_notification(index, level, &message)),
+                    Event::ResourceChanged(uri) => self.send(self.subscriptions.updates_of(&uri)),
+                    Event::Ask(question) => self.ask(index, question),
+                    Event::Withdrawn => self.withdraw(index),
+                    Event::Ended(answer) => {
+                        self.withdraw(index);
+                        let mut call = self.pending.remove(index);
+                        match (call.slot.take(), answer) {
+                            (Some(slot), Some(answer)) => self.reply(slot, call.client.revision, call.result(answer)),
+                            (slot, _) => {
+                                log::info(format_args!("Cancelled {}", call.label));
+                                self.send(slot.and_then(|slot| slot.fill(None)));
+                            }
+                        }
+                        self.ended_call = Some(call.label);
+                    }
+                }
+            }
+
+            /// None if the client does not want it, or is not reading.
+            fn log_notification(&self, index: usize, level: Level, message: &str) -> Option<String> {
+                let call = &self.pending[index];
+                let least =
+                    if call.client.revision == Revision::MODERN { call.client.log_level? } else { self.log_level };
+                let is_heard = call.slot.is_some()
+                    && !call.is_cancelled
+                    && self.is_serving()
+                    && !self.engine.stdout.is_congested();
+                let params = || json!({"level": level.name(), "data": text::clip(message, MAX_LOG_MESSAGE)});
+                (is_heard && level >= least).then(|| jsonrpc::notification("notifications/message", Some(params())))
+            }
+        }
+    }
+
+    mod prompts {
+        //! `prompts/list`, `prompts/get`, and `completion/complete`, which serves templates too.
+
+        use super::jsonrpc::RpcError;
+        use super::methods::{Context, Response};
+        use super::revision::Body;
+        use crate::catalog::{Catalog, Subject};
+        use crate::util::json;
+        use serde_json::Value;
+
+        pub fn list(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+            context.refuse_cursor()?;
+            Ok(Response::Now(Body::list("prompts", &json::text(&catalog.prompt_entries().into()), context.revision)))
+        }
+
+        pub fn get(catalog: &Catalog, mut context: Context) -> Result<Response, RpcError> {
+            let (name, arguments) = (context.text("/name")?, context.params.get_mut("arguments").map(Value::take));
+            Response::of(catalog.get_prompt(&name, arguments.unwrap_or_default(), context.terms), context.revision)
+        }
+
+        pub fn complete(catalog: &Catalog, mut context: Context) -> Result<Response, RpcError> {
+            let is_prompt = context.text("/ref/type")? == "ref/prompt";
+            let name = context.text(if is_prompt { "/ref/name" } else { "/ref/uri" })?;
+            let subject = if is_prompt { Subject::Prompt(&name) } else { Subject::Template(&name) };
+            let (parameter, prefix) = (context.text("/argument/name")?, context.text("/argument/value")?);
+            context.terms.capabilities.clear();
+            Response::of(catalog.complete(subject, &parameter, &prefix, context.terms), context.revision)
+        }
+    }
+
+    mod resources {
+        //! `resources/list`, `resources/templates/list` and `resources/read`.
+
+        use super::jsonrpc::RpcError;
+        use super::methods::{Context, Response};
+        use super::revision::Body;
+        use crate::catalog::{Catalog, Resource};
+        use crate::util::json;
+        use serde_json::Value;
+
+        /// One page, unless that would not fit in a reply: several clients read only the first.
+        pub fn list(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+            let start = match json::given(&context.params["cursor"]).filter(|cursor| *cursor != "") {
+                Some(cursor) => cursor
+                    .as_str()
+                    .and_then(|start| start.parse().ok())
+                    .ok_or(RpcError::params("Invalid params: unknown cursor"))?,
+                None => 0,
+            };
+            let (mut page, mut next) = (String::new(), None);
+            for (index, entry) in catalog.resources.iter().flat_map(Resource::listed).enumerate().skip(start) {
+                if page.len() > context.terms.max_reply_bytes / 10 * 9 {
+                    next = Some(index.to_string());
+                    break;
+                }
+                page.extend([if page.is_empty() { "" } else { "," }, &json::text(&entry)]);
+            }
+            let body = Body::list("resources", &format!("[{page}]"), context.revision);
+            Ok(Response::Now(next.into_iter().fold(body, |body, cursor| body.with("nextCursor", cursor.into()))))
+        }
+
+        pub fn list_templates(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+            context.refuse_cursor()?;
+            let templates = catalog.resources.iter().filter(|resource| resource.is_template());
+            let entries: Value = templates.map(|resource| resource.entry.clone()).collect();
+            Ok(Response::Now(Body::list("resourceTemplates", &json::text(&entries), context.revision)))
+        }
+
+        pub fn read(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+            Response::of(catalog.read_resource(&context.text("/uri")?, context.terms), context.revision)
+        }
+    }
+
     mod revision {
         //! All that differs between the revisions of MCP.
 
-        use super::jsonrpc::{INVALID_PARAMS, NOT_FOUND, RpcError, UNSUPPORTED_VERSION};
+        use super::jsonrpc::{INVALID_PARAMS, NOT_FOUND, RESOURCE_NOT_FOUND, RpcError, UNSUPPORTED_VERSION};
         use crate::catalog::{REVISIONS, Refusal};
         use crate::util::json;
         use serde_json::{Value, json};
 
         pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
-        const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
+        pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
         const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
 
         /// A revision is its date, and dates sort as text.
@@ -1119,12 +1861,20 @@ mod mcp {
                 self.0 >= "2025-11-25"
             }
 
+            pub fn has_elicitation(self) -> bool {
+                self.0 >= "2025-06-18"
+            }
+
+            pub fn has_multiple_choice(self) -> bool {
+                self.0 >= "2025-11-25"
+            }
+
             pub fn has_progress_messages(self) -> bool {
                 self.0 >= "2025-03-26"
             }
 
             /// Gives a result a form that this revision has.
-            pub fn adapt(self, mut result: Value) -> Value {
+            fn adapt(self, mut result: Value) -> Value {
                 if let Some(members) = result.as_object_mut().filter(|_| self != Revision::MODERN)
                     && members.get("structuredContent").is_some_and(|content| !content.is_object())
                 {
@@ -1132,6 +1882,12 @@ mod mcp {
                 }
                 let blocks = result.get_mut("content").and_then(Value::as_array_mut);
                 blocks.into_iter().flatten().for_each(|block| adapt_block(block, self));
+                let messages = result.get_mut("messages").and_then(Value::as_array_mut);
+                messages
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|message| message.get_mut("content"))
+                    .for_each(|block| adapt_block(block, self));
                 result
             }
 
@@ -1140,6 +1896,10 @@ mod mcp {
                     Refusal::UnknownTool(message) if self != Revision::MODERN => RpcError::new(NOT_FOUND, message),
                     Refusal::UnknownTool(message) | Refusal::InvalidParams(message) => {
                         RpcError::new(INVALID_PARAMS, message)
+                    }
+                    Refusal::NotFound(uri) => {
+                        let code = if self == Revision::MODERN { INVALID_PARAMS } else { RESOURCE_NOT_FOUND };
+                        RpcError { data: Some(json!({"uri": uri})), ..RpcError::new(code, "Resource not found") }
                     }
                     Refusal::Internal(message) => RpcError::internal(message),
                 }
@@ -1167,18 +1927,29 @@ mod mcp {
         pub struct Body {
             members: Value,
             written: Option<(&'static str, String)>,
+            /// Whether we have given it a `resultType`. A provider's does not count.
+            is_typed: bool,
         }
 
         impl From<Value> for Body {
             fn from(members: Value) -> Body {
-                Body { members, written: None }
+                Body { members, written: None, is_typed: false }
             }
         }
 
         impl Body {
             pub fn list(member: &'static str, items: &str, revision: Revision) -> Body {
                 let members = if revision == Revision::MODERN { uncached(json!({})) } else { json!({}) };
-                Body { members, written: Some((member, items.into())) }
+                Body { members, written: Some((member, items.into())), is_typed: false }
+            }
+
+            pub fn typed(members: Value) -> Body {
+                Body { is_typed: true, ..members.into() }
+            }
+
+            pub fn with(mut self, key: &str, value: Value) -> Body {
+                self.members[key] = value;
+                self
             }
 
             pub fn is_error(&self) -> bool {
@@ -1190,7 +1961,8 @@ mod mcp {
                 if let (Revision::MODERN, Value::Object(members)) = (revision, &mut self.members) {
                     let mut meta = members.shift_remove("_meta").filter(Value::is_object).unwrap_or_default();
                     meta[SERVER_INFO_KEY] = server_info();
-                    members.shift_insert(0, "resultType".into(), "complete".into());
+                    let kind = members.shift_remove("resultType").filter(|_| self.is_typed);
+                    members.shift_insert(0, "resultType".into(), kind.unwrap_or("complete".into()));
                     members.shift_insert(1, "_meta".into(), meta);
                 }
                 let text = json::text(&self.members);
@@ -1198,6 +1970,12 @@ mod mcp {
                 let others = &text[1..text.len() - 1];
                 format!("{{{others}{}\"{member}\":{items}}}", if others.is_empty() { "" } else { "," })
             }
+        }
+
+        /// A handler's result, as this revision has it.
+        pub fn body(result: Value, revision: Revision) -> Body {
+            let is_read = revision == Revision::MODERN && result.get("contents").is_some();
+            revision.adapt(if is_read { uncached(result) } else { result }).into()
         }
 
         /// Files may change at any request, so nothing that we list is to be kept.
@@ -1213,19 +1991,24 @@ mod mcp {
         //!
         //! Each request is answered once, or not at all if it was cancelled.
 
+        use super::asking;
+        use super::client::Client;
         use super::inbox::{Entry, Inbox, Need};
         use super::jsonrpc::{self, Message, Request, RpcError};
         use super::methods::{self, Context, Response};
+        use super::pending::Pending;
         use super::revision::{Body, Revision};
         use super::slot::Slot;
         use super::subscriptions::Subscriptions;
         use crate::catalog::Catalog;
+        use crate::catalog::call::Terms;
         use crate::catalog::lint::LintReporter;
-        use crate::dispatch::{Engine, Event, InvocationId, Step};
-        use crate::shell::Mode;
+        use crate::dispatch::Engine;
+        use crate::shell::{Level, Mode};
         use crate::sys::Poll;
         use crate::util::{json, log, text};
-        use serde_json::{Value, json};
+        use serde_json::Value;
+        use std::rc::Rc;
 
         /// How many messages to answer before looking at the streams again.
         const STEPS_PER_TURN: usize = 64;
@@ -1236,51 +2019,45 @@ mod mcp {
             /// The call that has just ended, as the log names it.
             pub(super) ended_call: Option<String>,
             inbox: Inbox,
-            pending: Vec<Pending>,
-            negotiated: Option<Revision>,
+            pub(super) pending: Vec<Pending>,
+            /// The least severity that a client of `initialize` hears of.
+            pub(super) log_level: Level,
+            negotiated: Option<Rc<Client>>,
             lint: LintReporter,
-        }
-
-        /// A request that waits for its invocation.
-        struct Pending {
-            invocation: InvocationId,
-            slot: Slot,
-            revision: Revision,
-            /// As the log names it.
-            label: String,
-            progress_token: Option<Value>,
-            is_cancelled: bool,
         }
 
         impl<'a> Server<'a> {
             pub fn new(engine: &'a mut Engine) -> Self {
                 let (subscriptions, inbox, pending, lint) = Default::default();
-                Server { engine, subscriptions, ended_call: None, inbox, pending, negotiated: None, lint }
+                Server {
+                    engine,
+                    subscriptions,
+                    ended_call: None,
+                    inbox,
+                    pending,
+                    log_level: Level::INFO,
+                    negotiated: None,
+                    lint,
+                }
             }
 
             pub fn receive(&mut self, line: &[u8]) {
-                let message = jsonrpc::parse(line, self.negotiated.is_some_and(Revision::has_batches));
+                let message =
+                    jsonrpc::parse(line, self.negotiated.as_ref().is_some_and(|client| client.revision.has_batches()));
                 log::info(format_args!("Received: {message}"));
                 self.accept(message, line.len());
             }
 
-            /// Queues a message that took `bytes`. Only a cancellation acts at once.
+            /// Queues a message that took `bytes`. What concerns a call in flight acts at once.
             pub fn accept(&mut self, message: Message, bytes: usize) {
                 let members = Slot::for_each_in(message);
                 let bytes = bytes / members.len();
                 for (message, slot) in members {
-                    match &message {
-                        Message::Notification(method, params) if method == "notifications/cancelled" => {
-                            self.cancel(&params["requestId"]);
-                            continue;
-                        }
-                        Message::Request(request) if request.method == "initialize" => self.negotiate(request),
-                        _ => {}
-                    }
+                    let Some((message, slot)) = self.act_at_once(message, slot) else { continue };
                     let runs_bash =
-                        matches!(&message, Message::Request(request) if methods::runs_bash(&request.method));
+                        matches!(&message, Message::Request(request) if methods::runs_bash(request, self.catalog()));
                     self.inbox.push(
-                        Entry::new(message, slot, self.negotiated, bytes),
+                        Entry::new(message, slot, self.negotiated.clone(), bytes),
                         runs_bash,
                         self.engine.dispatcher.has_room(),
                     );
@@ -1334,11 +2111,34 @@ mod mcp {
                 lines.into_iter().for_each(|line| self.engine.stdout.send(line + "\n"));
             }
 
+            /// Returns a message that has to wait its turn.
+            fn act_at_once(&mut self, message: Message, slot: Slot) -> Option<(Message, Slot)> {
+                match message {
+                    Message::Notification(method, params) if method == "notifications/cancelled" => {
+                        self.cancel(&params["requestId"])
+                    }
+                    Message::Response(id, outcome) => self.hear_response(&id, outcome),
+                    Message::Request(request) => {
+                        match request.params.get("requestState").map(|_| Client::of_request(&request.params)) {
+                            Some(Ok(Some(client))) if methods::can_ask(&request.method) => {
+                                self.resume(request, client, slot)
+                            }
+                            _ => {
+                                self.negotiate(&request);
+                                return Some((Message::Request(request), slot));
+                            }
+                        }
+                    }
+                    message => return Some((message, slot)),
+                }
+                None
+            }
+
             /// Delivers events, and takes at most one message. Returns whether to call again.
             fn step(&mut self) -> bool {
                 if self.is_stopping() {
                     self.inbox = Inbox::default();
-                    self.pending.iter_mut().for_each(Pending::cancel);
+                    self.pending.iter_mut().for_each(Pending::note_cancelled);
                 }
                 self.engine.dispatcher.holds_progress = self.engine.stdout.is_congested();
                 for (invocation, event) in self.engine.dispatcher.advance() {
@@ -1383,13 +2183,18 @@ mod mcp {
             }
 
             fn answer(&mut self, Entry { message, slot, negotiated, .. }: Entry) {
-                let legacy = negotiated.unwrap_or_else(|| Revision::assumed(self.catalog().pinned_version()));
+                let legacy = negotiated
+                    .as_ref()
+                    .map_or_else(|| Revision::assumed(self.catalog().pinned_version()), |client| client.revision);
                 match message {
-                    Message::Request(request) => match Revision::of_request(&request.params) {
-                        Ok(modern) => self.respond(request, modern.unwrap_or(legacy), slot),
+                    Message::Request(request) => match Client::of_request(&request.params) {
+                        Ok(client) => {
+                            let client = client.or_else(|| negotiated.as_deref().cloned());
+                            self.respond(request, client.unwrap_or_else(|| Client::new(legacy, &Value::Null)), slot);
+                        }
                         Err(error) => self.reply(slot, legacy, Err(error)),
                     },
-                    Message::Invalid(Value::Null, error) if negotiated.is_some_and(Revision::omits_unknown_ids) => {
+                    Message::Invalid(Value::Null, error) if negotiated.is_some() && legacy.omits_unknown_ids() => {
                         log::write("RESPONSE", format_args!("error {}", error.code));
                         self.send(slot.fill(Some(jsonrpc::reply_without_id(error))));
                     }
@@ -1402,60 +2207,42 @@ mod mcp {
                     Message::Notification(method, _) => {
                         log::info(format_args!("Received notification: {}", text::clip(&method, 200)))
                     }
-                    Message::Response | Message::Batch(_) => {}
+                    Message::Response(..) | Message::Batch(_) => {}
                 }
             }
 
-            fn respond(&mut self, Request { id, method, params }: Request, revision: Revision, slot: Slot) {
+            fn respond(&mut self, request: Request, mut client: Client, slot: Slot) {
                 // A public function prints its reply and nothing else.
-                let progress_token = Some(&params["_meta"]["progressToken"])
-                    .filter(|token| jsonrpc::is_id(token) && self.is_serving())
-                    .cloned();
-                let (max_reply_bytes, wants_progress) = (slot.max_reply_bytes(), progress_token.is_some());
-                match methods::respond(
-                    self,
-                    &method,
-                    Context { id: &id, params, revision, max_reply_bytes, wants_progress },
-                ) {
+                client.capabilities.retain(|_| self.is_serving());
+                let progress_token = Pending::progress_token(&request.params).filter(|_| self.is_serving());
+                let (revision, capabilities) = (client.revision, client.capabilities.clone());
+                let digest =
+                    if revision == Revision::MODERN && !capabilities.is_empty() { asking::digest(&request) } else { 0 };
+                let terms = Terms {
+                    max_reply_bytes: slot.max_reply_bytes(),
+                    wants_progress: progress_token.is_some(),
+                    capabilities,
+                };
+                let Request { id, method, params } = request;
+                match methods::respond(self, &method, Context { id: &id, params, revision, terms }) {
                     Ok(Response::Now(body)) => self.reply(slot, revision, Ok(body)),
-                    Ok(Response::Invoke(handler, arguments)) => {
-                        let label = format!("{method} {} ({})", json::brief(&id), handler.name());
-                        let invocation = self.engine.dispatcher.submit(handler, arguments);
-                        self.pending.push(Pending {
-                            invocation,
-                            slot,
-                            revision,
-                            label,
-                            progress_token,
-                            is_cancelled: false,
-                        });
-                    }
+                    Ok(Response::Invoke(handler, arguments)) => self.pending.push(Pending {
+                        label: format!("{method} {} ({})", json::brief(&id), handler.name()),
+                        invocation: self.engine.dispatcher.submit(handler, arguments),
+                        slot: Some(slot),
+                        client,
+                        progress_token,
+                        question: None,
+                        digest,
+                        missing_capabilities: Vec::new(),
+                        is_cancelled: false,
+                    }),
                     Ok(Response::Open) => self.send(slot.fill(None)),
                     Err(error) => self.reply(slot, revision, Err(error)),
                 }
             }
 
-            fn deliver(&mut self, invocation: InvocationId, event: Event) {
-                let Some(index) = self.pending.iter().position(|call| call.invocation == invocation) else { return };
-                let answer = match event {
-                    Event::Progress(step) => return self.send(self.pending[index].progress_notification(step)),
-                    Event::Ended(answer) => answer,
-                };
-                let Pending { slot, revision, label, .. } = self.pending.remove(index);
-                match answer {
-                    Some(answer) => {
-                        let result = answer.map(|result| revision.adapt(result).into());
-                        self.reply(slot, revision, result.map_err(|refusal| revision.error(refusal)));
-                    }
-                    None => {
-                        log::info(format_args!("Cancelled {label}"));
-                        self.send(slot.fill(None));
-                    }
-                }
-                self.ended_call = Some(label);
-            }
-
-            fn reply(&mut self, slot: Slot, revision: Revision, result: Result<Body, RpcError>) {
+            pub(super) fn reply(&mut self, slot: Slot, revision: Revision, result: Result<Body, RpcError>) {
                 match &result {
                     Ok(body) if body.is_error() => {
                         log::write("RESPONSE", format_args!("{}: error result", json::brief(&slot.id)))
@@ -1472,18 +2259,21 @@ mod mcp {
 
             /// As `initialize` arrives, since it decides how the very next line is read.
             fn negotiate(&mut self, request: &Request) {
-                if matches!(Revision::of_request(&request.params), Ok(None)) {
+                if request.method == "initialize" && matches!(Revision::of_request(&request.params), Ok(None)) {
                     self.engine.dispatcher.catalog.refresh_config();
-                    self.negotiated = Some(Revision::negotiate(&request.params, self.catalog().pinned_version()));
+                    let revision = Revision::negotiate(&request.params, self.catalog().pinned_version());
+                    self.negotiated = Some(Client::new(revision, &request.params["capabilities"]).into());
                 }
             }
 
             fn cancel(&mut self, id: &Value) {
-                if let Some(call) =
-                    self.pending.iter_mut().find(|call| !call.is_cancelled && json::equal(&call.slot.id, id))
-                {
-                    call.cancel();
-                    self.engine.dispatcher.cancel(call.invocation);
+                let has_id = |call: &Pending| {
+                    !call.is_cancelled && call.slot.as_ref().is_some_and(|slot| json::equal(&slot.id, id))
+                };
+                if let Some(index) = self.pending.iter().position(has_id) {
+                    self.pending[index].note_cancelled();
+                    self.withdraw(index);
+                    self.engine.dispatcher.cancel(self.pending[index].invocation);
                 } else if let Some(slot) = self.inbox.withdraw(id) {
                     log::info(format_args!("Cancelled queued request {}", json::brief(id)));
                     self.send(slot.fill(None));
@@ -1492,27 +2282,8 @@ mod mcp {
                 }
             }
 
-            fn is_serving(&self) -> bool {
+            pub(super) fn is_serving(&self) -> bool {
                 self.catalog().script.mode == Mode::Serve
-            }
-        }
-
-        impl Pending {
-            fn cancel(&mut self) {
-                if !std::mem::replace(&mut self.is_cancelled, true) {
-                    log::info(format_args!("Cancelling in-flight {}", self.label));
-                }
-            }
-
-            fn progress_notification(&self, Step { done, total, message }: Step) -> Option<String> {
-                let mut params = json!({"progressToken": self.progress_token.as_ref()?, "progress": done});
-                if let Some(total) = total {
-                    params["total"] = total;
-                }
-                if !message.is_empty() && self.revision.has_progress_messages() {
-                    params["message"] = message.into();
-                }
-                Some(jsonrpc::notification("notifications/progress", Some(params)))
             }
         }
     }
@@ -1593,6 +2364,9 @@ mod mcp {
                 server.work(&mut poll);
                 if let (Some(call), Some(input)) = (server.ended_call.take(), &mut input) {
                     input.note_end_of(&call);
+                }
+                if input.is_none() {
+                    server.abandon_questions();
                 }
                 if server.is_idle() && (input.is_none() || server.is_stopping()) {
                     break;
@@ -1676,58 +2450,99 @@ mod mcp {
     }
 
     mod subscriptions {
-        //! `subscriptions/listen`, and telling clients of both eras that the list has changed.
+        //! Tells clients of both eras that the list of tools, or a resource, has changed.
 
         use super::jsonrpc::{self, MAX_REPLY, RpcError, notification};
         use super::methods::{Context, Response};
         use super::server::Server;
-        use crate::catalog::Catalog;
+        use crate::catalog::{Catalog, Refusal};
         use crate::util::json;
+        use crate::util::watched::Watched;
         use serde_json::{Value, json};
+        use std::collections::{BTreeMap, BTreeSet};
         use std::time::{Duration, Instant};
 
         const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
-        /// How often to look for a changed list. One is announced once two looks agree.
+        /// How often to look for changes. A changed list is announced once two looks agree.
         const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+        /// For all listeners together.
+        const MAX_URIS: usize = 10_000;
+        const MAX_URI: usize = 8192;
 
-        /// Who is to hear of a changed list, and what they last heard of.
+        /// Who is to hear of what, and what they last heard of.
         #[derive(Default)]
         pub struct Subscriptions {
             pub next_look: Option<Instant>,
-            has_legacy_client: bool,
-            /// The id of each open request, and whether it is told of changes.
-            open: Vec<(Value, bool)>,
+            /// The client of `initialize`.
+            legacy: Listener,
+            /// Each open `subscriptions/listen`, by its id.
+            open: Vec<(Value, Listener)>,
+            /// The files behind the URIs that anyone listens to.
+            files: BTreeMap<String, Watched>,
             announced: Option<u64>,
             last_seen: Option<u64>,
         }
 
+        #[derive(Default)]
+        struct Listener {
+            hears_of_tools: bool,
+            uris: BTreeSet<String>,
+        }
+
         pub fn listen(server: &mut Server, Context { id, params, .. }: Context) -> Result<Response, RpcError> {
-            if !params["notifications"].is_object() {
+            let wanted = &params["notifications"];
+            if !wanted.is_object() {
                 return Err(RpcError::params("Invalid params: notifications must be an object"));
             }
-            let catalog = &server.engine.dispatcher.catalog;
-            let is_told = params["notifications"]["toolsListChanged"] == true && catalog.announces_changes();
-            server.subscriptions.start_looking(catalog);
-            server.subscriptions.open.push((id.clone(), is_told));
-            let granted = if is_told { json!({"toolsListChanged": true}) } else { json!({}) };
+            let (catalog, subscriptions) = (&server.engine.dispatcher.catalog, &mut server.subscriptions);
+            let uris = wanted["resourceSubscriptions"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            let uris = uris.filter(|uri| uri.len() <= MAX_URI && catalog.has_resource(uri)).take(subscriptions.room());
+            let hears_of_tools = wanted["toolsListChanged"] == true && catalog.announces_changes();
+            let listener = Listener { hears_of_tools, uris: uris.map(Into::into).collect() };
+            let tools = hears_of_tools.then_some(("toolsListChanged", true.into()));
+            let resources = (!listener.uris.is_empty()).then(|| ("resourceSubscriptions", json!(listener.uris)));
+            let granted: Value = tools.into_iter().chain(resources).collect();
+            listener.uris.iter().for_each(|uri| subscriptions.watch(uri, catalog));
+            subscriptions.start_looking(catalog);
+            subscriptions.open.push((id.clone(), listener));
             let params = json!({"_meta": {SUBSCRIPTION_KEY: id}, "notifications": granted});
             server.send([notification("notifications/subscriptions/acknowledged", Some(params))]);
             Ok(Response::Open)
         }
 
+        pub fn subscribe(server: &mut Server, context: Context) -> Result<Response, RpcError> {
+            let (uri, catalog, subscriptions) =
+                (context.text("/uri")?, &server.engine.dispatcher.catalog, &mut server.subscriptions);
+            if uri.len() > MAX_URI || !catalog.has_resource(&uri) {
+                return Err(context.revision.error(Refusal::NotFound(uri)));
+            } else if subscriptions.room() == 0 {
+                return Err(RpcError::params(format!(
+                    "Invalid params: at most {MAX_URIS} resources can be subscribed to"
+                )));
+            }
+            subscriptions.watch(&uri, catalog);
+            subscriptions.legacy.uris.insert(uri);
+            subscriptions.start_looking(catalog);
+            Ok(json!({}).into())
+        }
+
+        pub fn unsubscribe(server: &mut Server, context: Context) -> Result<Response, RpcError> {
+            server.subscriptions.legacy.uris.remove(&context.text("/uri")?);
+            server.subscriptions.forget_unheard_files();
+            Ok(json!({}).into())
+        }
+
         impl Subscriptions {
             pub fn add_legacy_client(&mut self, catalog: &Catalog) {
-                self.has_legacy_client = true;
                 self.start_looking(catalog);
+                self.legacy.hears_of_tools = catalog.announces_changes();
             }
 
             /// Returns whether there was one with this id.
             pub fn cancel(&mut self, id: &Value) -> bool {
-                self.open
-                    .iter()
-                    .position(|(open, _)| json::equal(open, id))
-                    .map(|index| self.open.remove(index))
-                    .is_some()
+                let found =
+                    self.open.iter().position(|(open, _)| json::equal(open, id)).map(|index| self.open.remove(index));
+                found.inspect(|_| self.forget_unheard_files()).is_some()
             }
 
             /// A client that has seen a passing state must hear of its end too.
@@ -1735,23 +2550,29 @@ mod mcp {
                 self.announced.take_if(|heard| Some(*heard) != fingerprint);
             }
 
-            /// Looks for a change if it is time to, and returns the notifications.
+            /// The notifications that this resource has changed.
+            pub fn updates_of(&self, uri: &str) -> Vec<String> {
+                let listeners = self.listeners().filter(|(_, listener)| listener.uris.contains(uri));
+                listeners
+                    .map(|(id, _)| notice("notifications/resources/updated", id, Some(json!({"uri": uri}))))
+                    .collect()
+            }
+
+            /// Looks for changes if it is time to, and returns the notifications.
             pub fn look(&mut self, catalog: &mut Catalog) -> Vec<String> {
                 if self.next_look.is_none_or(|due| Instant::now() < due) {
                     return Vec::new();
                 }
-                let told = self.open.iter().filter(|(_, is_told)| *is_told);
-                let told = told.map(|(id, _)| Some(json!({"_meta": {SUBSCRIPTION_KEY: id}})));
-                let told: Vec<_> = told.chain(self.has_legacy_client.then_some(None)).collect();
-                self.next_look = (!told.is_empty()).then(|| Instant::now() + LOOK_INTERVAL);
-                catalog.refresh();
-                let seen = catalog.fingerprint();
-                let is_steady = std::mem::replace(&mut self.last_seen, seen) == seen;
-                if !is_steady || seen.is_none() || seen == self.announced {
-                    return Vec::new();
+                let changed: Vec<_> =
+                    self.files.iter_mut().filter_map(|(uri, file)| file.has_changed().then(|| uri.clone())).collect();
+                let mut lines: Vec<_> = changed.iter().flat_map(|uri| self.updates_of(uri)).collect();
+                let hears_of_tools = self.listeners().any(|(_, listener)| listener.hears_of_tools);
+                self.next_look = (hears_of_tools || !self.files.is_empty()).then(|| Instant::now() + LOOK_INTERVAL);
+                if hears_of_tools && self.has_list_changed(catalog) {
+                    let listeners = self.listeners().filter(|(_, listener)| listener.hears_of_tools);
+                    lines.extend(listeners.map(|(id, _)| notice("notifications/tools/list_changed", id, None)));
                 }
-                self.announced = seen;
-                told.into_iter().map(|params| notification("notifications/tools/list_changed", params)).collect()
+                lines
             }
 
             /// For each, a result and then a cancellation, which is what clients read as a clean end.
@@ -1766,12 +2587,50 @@ mod mcp {
                 })
             }
 
-            fn start_looking(&mut self, catalog: &Catalog) {
-                if self.next_look.is_none() && catalog.announces_changes() {
-                    self.announced = catalog.fingerprint();
-                    self.next_look = Some(Instant::now() + LOOK_INTERVAL);
+            fn has_list_changed(&mut self, catalog: &mut Catalog) -> bool {
+                catalog.refresh();
+                let seen = catalog.fingerprint();
+                let is_steady = std::mem::replace(&mut self.last_seen, seen) == seen;
+                is_steady && seen.is_some() && std::mem::replace(&mut self.announced, seen) != seen
+            }
+
+            fn listeners(&self) -> impl Iterator<Item = (Option<&Value>, &Listener)> {
+                self.open.iter().map(|(id, listener)| (Some(id), listener)).chain([(None, &self.legacy)])
+            }
+
+            fn room(&self) -> usize {
+                MAX_URIS.saturating_sub(self.listeners().map(|(_, listener)| listener.uris.len()).sum())
+            }
+
+            fn watch(&mut self, uri: &str, catalog: &Catalog) {
+                if let Some(mut file) = catalog.resource_file(uri).map(Watched::new) {
+                    file.has_changed();
+                    self.files.entry(uri.into()).or_insert(file);
                 }
             }
+
+            fn forget_unheard_files(&mut self) {
+                let mut files = std::mem::take(&mut self.files);
+                files.retain(|uri, _| self.listeners().any(|(_, listener)| listener.uris.contains(uri)));
+                self.files = files;
+            }
+
+            /// Before a new listener to the tools is added.
+            fn start_looking(&mut self, catalog: &Catalog) {
+                if !self.listeners().any(|(_, listener)| listener.hears_of_tools) {
+                    self.announced = catalog.fingerprint();
+                }
+                if catalog.announces_changes() || !self.files.is_empty() {
+                    self.next_look.get_or_insert(Instant::now() + LOOK_INTERVAL);
+                }
+            }
+        }
+
+        fn notice(method: &str, subscription: Option<&Value>, mut params: Option<Value>) -> String {
+            if let Some(id) = subscription {
+                params.get_or_insert_default()["_meta"] = json!({SUBSCRIPTION_KEY: id});
+            }
+            notification(method, params)
         }
     }
 
@@ -1783,31 +2642,29 @@ mod mcp {
         use super::revision::{Body, Revision};
         use super::server::Server;
         use crate::catalog::Catalog;
-        use crate::catalog::call::{Terms, ToolCall};
+        use crate::catalog::call::ToolCall;
         use crate::dispatch::Handler;
-        use crate::util::{json, log};
+        use crate::util::log;
         use serde_json::{Value, json};
 
-        pub fn list(server: &mut Server, Context { params, revision, .. }: Context) -> Result<Response, RpcError> {
+        pub fn list(server: &mut Server, context: Context) -> Result<Response, RpcError> {
             log::info(format_args!("Handling tools/list request"));
             server.subscriptions.saw_list(server.catalog().fingerprint());
-            if json::given(&params["cursor"]).is_some_and(|cursor| cursor != "") {
-                return Err(RpcError::params("Invalid params: unknown cursor; the list has one page"));
-            }
+            context.refuse_cursor()?;
+            let revision = context.revision;
             let tools =
                 server.catalog().listing(revision == Revision::MODERN).map_err(|refusal| revision.error(refusal))?;
             Ok(Response::Now(Body::list("tools", tools, revision)))
         }
 
         pub fn call(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
-            let Context { mut params, revision, max_reply_bytes, wants_progress, .. } = context;
+            let Context { mut params, revision, terms, .. } = context;
             let params =
                 params.as_object_mut().ok_or_else(|| RpcError::params("Invalid params: expected an object"))?;
             let arguments = params.get_mut("arguments").map(Value::take).filter(|given| !given.is_null());
             let arguments = arguments.unwrap_or_else(|| json!({}));
             let name = params.get("name").and_then(Value::as_str);
             let name = name.ok_or_else(|| RpcError::params("Invalid params: name must be a string"))?;
-            let terms = Terms { max_reply_bytes, wants_progress };
             match ToolCall::admit(catalog, name, &arguments, terms) {
                 Ok(call) => Ok(Response::Invoke(Handler::Tool(call), arguments)),
                 Err(answer) => answer.map(Response::from).map_err(|refusal| revision.error(refusal)),
@@ -1828,7 +2685,7 @@ mod dispatch {
     mod engine {
         //! The one place that sleeps: until a stream, a job, a signal or a deadline needs something.
 
-        use super::{Dispatcher, Event};
+        use super::{Dispatcher, Event, InvocationId};
         use crate::shell::Mode;
         use crate::sys::{self, Poll};
         use crate::util::log;
@@ -1853,10 +2710,16 @@ mod dispatch {
             /// Sleeps once, for what `poll` holds and for what we need, and serves the latter.
             pub fn sleep(&mut self, poll: &mut Poll) {
                 self.heed_stdout();
+                self.dispatcher.watch(poll);
+                self.sleep_without_jobs(poll);
+            }
+
+            /// The same, for a caller that will not advance the dispatcher meanwhile. Only a signal or the shell's end disturbs it.
+            pub fn sleep_without_jobs(&mut self, poll: &mut Poll) {
                 poll.read(&self.signals);
                 self.stdout.watch(poll);
                 log::with_stderr(|stderr| stderr.watch(poll));
-                self.dispatcher.watch(poll);
+                self.dispatcher.runner.watch_shell(poll);
                 poll.sleep();
                 let mut signal = [0];
                 if poll.can_read(&self.signals) && self.signals.read_exact(&mut signal).is_ok() {
@@ -1871,26 +2734,32 @@ mod dispatch {
                 }
             }
 
-            /// Runs until no invocation is left, and all output is written.
-            pub fn run(&mut self, mut on_event: impl FnMut(Event)) {
+            /// Runs until something happens. Empty once no invocation is left, and all output is written.
+            pub fn next_events(&mut self) -> Vec<(InvocationId, Event)> {
                 loop {
-                    self.dispatcher.advance().into_iter().for_each(|(_, event)| on_event(event));
-                    if self.dispatcher.is_idle() && !self.dispatcher.has_work() && self.is_flushed() {
-                        return;
+                    let events = self.dispatcher.advance();
+                    if !events.is_empty()
+                        || self.dispatcher.is_idle() && !self.dispatcher.has_work() && self.is_flushed()
+                    {
+                        return events;
                     }
                     self.sleep(&mut Poll::new());
                 }
             }
 
+            pub fn run_to_end(&mut self) {
+                while !self.next_events().is_empty() {}
+            }
+
             /// Reads the tools, and waits for any providers to list theirs.
             pub fn load_catalog(&mut self) {
                 self.dispatcher.catalog.refresh();
-                self.run(drop);
+                self.run_to_end();
             }
 
             pub fn print(&mut self, text: String) {
                 self.stdout.send(text);
-                self.run(drop);
+                self.run_to_end();
             }
 
             /// Whether no output is left that is worth waiting for.
@@ -1904,7 +2773,7 @@ mod dispatch {
             pub fn finish(mut self, status: u8) {
                 self.heed_stdout();
                 self.dispatcher.stop();
-                self.run(drop);
+                self.run_to_end();
                 self.dispatcher.runner.close();
                 while self.dispatcher.runner.is_closing() {
                     self.sleep(&mut Poll::new());
@@ -1935,11 +2804,20 @@ mod dispatch {
         use super::{Event, InvocationId};
         use crate::catalog::call::{self, ToolCall};
         use crate::catalog::result::{self, Answer, Draft};
-        use crate::catalog::{Catalog, Listing};
+        use crate::catalog::{Catalog, FunctionCall, Listing};
+        use crate::exec::question::{Asker, Question, Reply};
         use crate::exec::{JobId, Outcome, Runner};
-        use crate::schema::{Checked, Validation};
-        use crate::sys::Poll;
+        use crate::schema::Validation;
+        use crate::sys::{Poll, clock};
         use serde_json::Value;
+        use std::collections::VecDeque;
+        use std::mem;
+        use std::time::{Duration, Instant};
+
+        /// How long a question may go unanswered.
+        const MAX_WAIT: Duration = Duration::from_secs(600);
+        /// How often to check that whoever asked is still there.
+        const ASKER_CHECK: Duration = Duration::from_millis(200);
 
         pub struct Invocation {
             pub id: InvocationId,
@@ -1947,10 +2825,15 @@ mod dispatch {
             reply_to: ReplyTo,
             handler: Handler,
             state: State,
+            /// Those of its processes that have yet to have their question put.
+            askers: VecDeque<(Asker, Question)>,
+            is_stopping: bool,
         }
 
         pub enum Handler {
             Tool(ToolCall),
+            /// For a resource, a prompt or a completion.
+            Function(FunctionCall),
             /// A provider tells of itself.
             Listing(Listing),
         }
@@ -1960,6 +2843,7 @@ mod dispatch {
             pub fn name(&self) -> &str {
                 match self {
                     Handler::Tool(call) => &call.tool.name,
+                    Handler::Function(function) => &function.call.tool.name,
                     Handler::Listing(_) => "a provider",
                 }
             }
@@ -1979,31 +2863,49 @@ mod dispatch {
             Queued(Value),
             CheckingInput(Validation),
             Running(JobId),
+            /// Its job lives, and is stopped at this time unless an answer comes.
+            AwaitingClient(JobId, Asker, Instant),
+            /// The asker gets the reply once the invocation has its turn again.
+            Resuming(JobId, Asker, Reply),
             CheckingOutput(Validation, Draft),
             Ended(Option<Answer>),
         }
 
         impl Invocation {
             pub fn new(id: InvocationId, handler: Handler, arguments: Value, reply_to: ReplyTo) -> Invocation {
-                Invocation { id, progress: Throttle::new(), reply_to, handler, state: State::Queued(arguments) }
+                Invocation {
+                    id,
+                    progress: Throttle::new(),
+                    reply_to,
+                    handler,
+                    state: State::Queued(arguments),
+                    askers: VecDeque::new(),
+                    is_stopping: false,
+                }
             }
 
             pub fn turn(&self) -> Turn {
                 let access = match &self.handler {
                     Handler::Tool(call) if call.tool.is_read_only() => Access::Shared,
                     Handler::Tool(_) => Access::Exclusive,
+                    Handler::Function(_) => Access::Shared,
                     Handler::Listing(_) => Access::Background,
                 };
                 let stage = match self.state {
                     State::Queued(_) => Stage::Queued,
                     State::CheckingInput(_) => Stage::Starting,
+                    State::AwaitingClient(..) => Stage::Waiting,
+                    State::Resuming(..) => Stage::Resuming,
                     _ => Stage::Running,
                 };
                 Turn { access, stage }
             }
 
-            pub fn runs(&self, job: JobId) -> bool {
-                matches!(self.state, State::Running(own) if own == job)
+            pub fn job(&self) -> Option<JobId> {
+                match self.state {
+                    State::Running(job) | State::AwaitingClient(job, ..) | State::Resuming(job, ..) => Some(job),
+                    _ => None,
+                }
             }
 
             pub fn has_ended(&self) -> bool {
@@ -2029,15 +2931,67 @@ mod dispatch {
                 if let State::CheckingInput(validation) | State::CheckingOutput(validation, _) = &self.state {
                     validation.watch(poll);
                 }
+                poll.until(matches!(self.state, State::AwaitingClient(..)).then(|| Instant::now() + ASKER_CHECK));
             }
 
             /// Its turn has come.
-            pub fn begin(&mut self, catalog: &Catalog) {
-                let State::Queued(arguments) = &mut self.state else { return };
-                self.state = State::CheckingInput(match &self.handler {
-                    Handler::Tool(call) => call::validate(&call.tool, arguments.take(), catalog),
-                    Handler::Listing(_) => Validation::Done(Some(Checked { value: Value::Null, verdict: Ok(()) })),
-                });
+            pub fn begin(&mut self, catalog: &Catalog, runner: &mut Runner) {
+                self.state = match (mem::replace(&mut self.state, State::Ended(None)), &self.handler) {
+                    (State::Resuming(job, asker, reply), _) => {
+                        runner.set_paused(job, false);
+                        asker.reply(reply);
+                        State::Running(job)
+                    }
+                    (State::Queued(arguments), Handler::Tool(call)) => {
+                        State::CheckingInput(call::validate(&call.tool, arguments, catalog))
+                    }
+                    (State::Queued(arguments), Handler::Function(call)) => {
+                        State::CheckingInput(call.validate(arguments, catalog))
+                    }
+                    (State::Queued(_), Handler::Listing(_)) => State::CheckingInput(Validation::passed()),
+                    (state, _) => state,
+                };
+            }
+
+            pub fn add_asker(&mut self, asker: Asker, question: Question) {
+                self.askers.push_back((asker, question));
+            }
+
+            /// Puts its next question if it `may_wait`, or gives up on the one in hand. Returns the event of that.
+            pub fn attend_askers(&mut self, may_wait: bool, runner: &mut Runner) -> Option<Event> {
+                match self.state {
+                    State::Running(job) => {
+                        while let Some((asker, question)) = self.askers.pop_front() {
+                            if self.is_stopping || self.reply_to != ReplyTo::Caller {
+                                asker.reply(Reply::Failed("there is nobody to ask".into()));
+                            } else if !may_wait {
+                                asker.reply(Reply::Failed("too many calls are waiting for an answer".into()));
+                            } else {
+                                runner.set_paused(job, true);
+                                self.state = State::AwaitingClient(job, asker, clock::now() + MAX_WAIT);
+                                return Some(Event::Ask(question));
+                            }
+                        }
+                        None
+                    }
+                    State::AwaitingClient(_, _, due) if due <= clock::now() => {
+                        self.stop("it was cancelled, since nobody answered its question within 10 minutes", runner);
+                        Some(Event::Withdrawn)
+                    }
+                    State::AwaitingClient(job, ref asker, _) if asker.is_gone() => {
+                        runner.set_paused(job, false);
+                        self.state = State::Running(job);
+                        Some(Event::Withdrawn)
+                    }
+                    _ => None,
+                }
+            }
+
+            pub fn answer(&mut self, reply: Reply) {
+                self.state = match mem::replace(&mut self.state, State::Ended(None)) {
+                    State::AwaitingClient(job, asker, _) => State::Resuming(job, asker, reply),
+                    state => state,
+                };
             }
 
             /// Acts on a validation's verdict, if one has come.
@@ -2046,13 +3000,17 @@ mod dispatch {
                     return;
                 };
                 let Some(checked) = validation.take() else { return };
-                self.state = match (std::mem::replace(&mut self.state, State::Ended(None)), &self.handler) {
+                self.state = match (mem::replace(&mut self.state, State::Ended(None)), &self.handler) {
                     (State::CheckingOutput(_, draft), Handler::Tool(call)) => {
                         State::Ended(Some(Ok(draft.finish(&call.tool, Some(checked)))))
                     }
                     (_, Handler::Tool(call)) => match call.job(checked, catalog) {
                         Ok(job) => State::Running(runner.start(job)),
                         Err(answer) => State::Ended(Some(answer)),
+                    },
+                    (_, Handler::Function(call)) => match call.job(checked, catalog) {
+                        Ok(job) => State::Running(runner.start(job)),
+                        Err(refusal) => State::Ended(Some(Err(refusal))),
                     },
                     (_, Handler::Listing(listing)) => State::Running(runner.start(listing.job())),
                 };
@@ -2063,6 +3021,7 @@ mod dispatch {
                 self.state = match &self.handler {
                     _ if self.reply_to == ReplyTo::Nobody => State::Ended(None),
                     Handler::Tool(call) => after_tool(call, outcome, catalog),
+                    Handler::Function(call) => State::Ended(Some(call.conclude(outcome, catalog))),
                     Handler::Listing(listing) => {
                         catalog.listed(listing, outcome);
                         State::Ended(None)
@@ -2072,10 +3031,14 @@ mod dispatch {
 
             pub fn cancel(&mut self, runner: &mut Runner) {
                 self.reply_to = ReplyTo::Nobody;
-                match self.state {
-                    State::Running(job) => runner.cancel(job),
-                    _ => self.state = State::Ended(None),
-                }
+                self.stop("it was cancelled", runner);
+            }
+
+            /// Its answer gives the cause. An asker gets no reply, so the code after its question never runs.
+            pub fn stop(&mut self, cause: &'static str, runner: &mut Runner) {
+                self.is_stopping = true;
+                self.job().into_iter().for_each(|job| runner.cancel(job, cause));
+                self.state = self.job().map_or(State::Ended(None), State::Running);
             }
         }
 
@@ -2242,6 +3205,10 @@ mod dispatch {
             /// It has its turn, but still holds its parsed arguments, which may be large.
             Starting,
             Running,
+            /// For a person. It keeps its lane, and holds up nothing.
+            Waiting,
+            /// It has its answer and its lane, and wants another turn.
+            Resuming,
         }
 
         #[derive(Clone, Copy, Debug)]
@@ -2259,27 +3226,27 @@ mod dispatch {
 
         /// `turns` are oldest first.
         pub fn next(turns: &[Turn], limits: Limits) -> Option<usize> {
-            let started = || turns.iter().filter(|turn| turn.stage != Stage::Queued);
-            if started().count() >= limits.total {
-                return None;
-            }
-            let first_queued = |in_background: bool| {
-                turns.iter().position(|turn| {
-                    turn.stage == Stage::Queued && (turn.access == Access::Background) == in_background
-                })
+            let has_free_lane = turns.iter().filter(|turn| turn.stage != Stage::Queued).count() < limits.total;
+            let active = || turns.iter().filter(|turn| matches!(turn.stage, Stage::Starting | Stage::Running));
+            let foreground = || active().filter(|turn| turn.access != Access::Background);
+            let is_due = |turn: &Turn| turn.stage == Stage::Resuming || turn.stage == Stage::Queued && has_free_lane;
+            let first_due = |in_background| {
+                turns.iter().position(|turn| is_due(turn) && (turn.access == Access::Background) == in_background)
             };
-            let foreground = || started().filter(|turn| turn.access != Access::Background);
             let fits = |index: &usize| match turns[*index].access {
                 Access::Shared => can_share(foreground(), limits),
                 _ => foreground().next().is_none(),
             };
-            let in_background = started().count() - foreground().count();
-            first_queued(false).filter(fits).or(first_queued(true).filter(|_| in_background < MAX_BACKGROUND))
+            let in_background = active().count() - foreground().count();
+            first_due(false).filter(fits).or(first_due(true).filter(|_| in_background < MAX_BACKGROUND))
         }
 
         /// Whether one more could follow these without waiting, if it were shared.
         pub fn has_room(turns: &[Turn], limits: Limits) -> bool {
-            can_share(turns.iter().filter(|turn| turn.access != Access::Background), limits)
+            can_share(
+                turns.iter().filter(|turn| turn.access != Access::Background && turn.stage != Stage::Waiting),
+                limits,
+            )
         }
 
         fn can_share<'a>(mut turns: impl Iterator<Item = &'a Turn> + Clone, limits: Limits) -> bool {
@@ -2295,16 +3262,28 @@ mod dispatch {
 
     use crate::catalog::Catalog;
     use crate::catalog::result::Answer;
+    use crate::exec::question::{Question, Reply};
     use crate::exec::{self, Runner};
+    use crate::shell::Level;
     use crate::sys::Poll;
+    use crate::util::log;
     use invocation::{Invocation, ReplyTo};
-    use schedule::{Limits, Turn};
+    use schedule::{Limits, Stage, Turn};
     use serde_json::Value;
 
     pub type InvocationId = u64;
 
+    /// How many invocations may wait for an answer at once.
+    const MAX_WAITING: usize = 64;
+
     pub enum Event {
         Progress(Step),
+        Log(Level, String),
+        ResourceChanged(String),
+        /// It waits for `Dispatcher::answer`.
+        Ask(Question),
+        /// It no longer does.
+        Withdrawn,
         /// The last event. None if it was cancelled.
         Ended(Option<Answer>),
     }
@@ -2349,6 +3328,22 @@ mod dispatch {
             self.has_work = true;
         }
 
+        /// Ends it as `cancel` does, but with an answer that gives the cause.
+        pub fn abort(&mut self, id: InvocationId, cause: &'static str) {
+            self.invocations
+                .iter_mut()
+                .filter(|invocation| invocation.id == id)
+                .for_each(|invocation| invocation.stop(cause, &mut self.runner));
+            self.has_work = true;
+        }
+
+        pub fn answer(&mut self, id: InvocationId, reply: Reply) {
+            if let Some(invocation) = self.invocations.iter_mut().find(|invocation| invocation.id == id) {
+                invocation.answer(reply);
+            }
+            self.has_work = true;
+        }
+
         /// Cancels everything, for good.
         pub fn stop(&mut self) {
             if !std::mem::replace(&mut self.is_stopping, true) {
@@ -2383,11 +3378,12 @@ mod dispatch {
                 self.add(Handler::Listing(listing), Value::Null, ReplyTo::Catalog);
             }
             while let Some(index) = schedule::next(&self.turns(), self.limits) {
-                self.invocations[index].begin(&self.catalog);
+                self.invocations[index].begin(&self.catalog, &mut self.runner);
             }
             self.invocations.iter_mut().for_each(|invocation| invocation.advance(&self.catalog, &mut self.runner));
             for (job, event) in self.runner.advance() {
-                let Some(invocation) = self.invocations.iter_mut().find(|invocation| invocation.runs(job)) else {
+                let Some(invocation) = self.invocations.iter_mut().find(|invocation| invocation.job() == Some(job))
+                else {
                     continue;
                 };
                 match event {
@@ -2395,6 +3391,14 @@ mod dispatch {
                         invocation.progress.report(report);
                         events.extend(invocation.take_progress(self.holds_progress));
                     }
+                    exec::Event::Log(level, message) if self.catalog.offers("logging") => {
+                        events.push((invocation.id, Event::Log(level, message)))
+                    }
+                    exec::Event::Log(level, message) => {
+                        log::write(&level.name().to_uppercase(), format_args!("{message}"))
+                    }
+                    exec::Event::ResourceChanged(uri) => events.push((invocation.id, Event::ResourceChanged(uri))),
+                    exec::Event::Question(asker, question) => invocation.add_asker(asker, question),
                     exec::Event::Ended(outcome) => {
                         invocation.conclude(*outcome, &mut self.catalog);
                         invocation.advance(&self.catalog, &mut self.runner);
@@ -2404,11 +3408,26 @@ mod dispatch {
             events.extend(
                 self.invocations.iter_mut().filter_map(|invocation| invocation.take_progress(self.holds_progress)),
             );
+            self.attend_askers(&mut events);
             for invocation in self.invocations.extract_if(.., |invocation| invocation.has_ended()) {
                 self.has_work = true;
                 events.push((invocation.id, Event::Ended(invocation.into_answer())));
             }
             events
+        }
+
+        fn attend_askers(&mut self, events: &mut Vec<(InvocationId, Event)>) {
+            let mut waiting =
+                self.invocations.iter().filter(|invocation| invocation.turn().stage == Stage::Waiting).count();
+            // One lane stays for the calls that do not wait.
+            let most = MAX_WAITING.min(self.limits.total - 1).max(1);
+            for invocation in &mut self.invocations {
+                if let Some(event) = invocation.attend_askers(waiting < most, &mut self.runner) {
+                    waiting += usize::from(matches!(event, Event::Ask(_)));
+                    events.push((invocation.id, event));
+                    self.has_work = true;
+                }
+            }
         }
 
         fn watch(&self, poll: &mut Poll) {
@@ -2443,7 +3462,7 @@ mod catalog {
         use super::parameter::Guard;
         use super::result::{Answer, error_result};
         use super::{Catalog, Refusal, Tool};
-        use crate::exec::JobSpec;
+        use crate::exec::{Form, JobSpec};
         use crate::schema::{Checked, Reading, Rejection, Validation};
         use crate::shell::variables::{self, Variable};
         use crate::shell::{self, BEFORE_HOOK};
@@ -2463,10 +3482,11 @@ mod catalog {
         }
 
         /// What the caller can take.
-        #[derive(Clone, Copy)]
         pub struct Terms {
             pub max_reply_bytes: usize,
             pub wants_progress: bool,
+            /// Such as `sampling` and `elicitation.form`.
+            pub capabilities: Vec<String>,
         }
 
         impl ToolCall {
@@ -2502,7 +3522,7 @@ mod catalog {
                 job.map_err(|cause| Ok(error_result(format!("Cannot run {name}: {cause}."))))
             }
 
-            fn job_for(
+            pub(super) fn job_for(
                 &self,
                 arguments: &Value,
                 resolved: &[Option<Value>],
@@ -2527,21 +3547,26 @@ mod catalog {
                     value: resolved.as_ref().or(arguments.get(&parameter.name)).or(parameter.default.as_ref()),
                 });
                 // A listed tool is never a hook: it may run only validated, and on its own arguments.
-                let cancel_hook = Some(format!("{}_cancel", tool.name)).filter(|name| catalog.named(name).is_empty());
+                let is_tool = tool.stands_for.is_none();
+                let cancel_hook =
+                    Some(format!("{}_cancel", tool.name)).filter(|name| is_tool && catalog.named(name).is_empty());
                 Ok(JobSpec {
                     name: tool.name.clone(),
                     command: tool.command(script).ok_or("no function runs it")?,
                     arguments: text,
                     variables: variables::parameters(&variables.collect::<Vec<_>>(), script, &catalog.variables)?,
-                    has_before_hook: script.defines(BEFORE_HOOK),
+                    has_before_hook: is_tool && script.defines(BEFORE_HOOK),
                     cancel_hook: cancel_hook
                         .map(|name| format!("tool_{name}"))
                         .filter(|function| script.defines(function)),
-                    splits_stderr: catalog.settings.logs_tool_stderr
+                    splits_stderr: !is_tool
+                        || catalog.settings.logs_tool_stderr
                         || tool.provider.is_some()
                         || tool.output().is_some(),
                     wants_progress: self.terms.wants_progress,
                     errexit: tool.errexit,
+                    capabilities: self.terms.capabilities.clone(),
+                    stdout: if tool.provider.is_some() { Form::Json } else { Form::Text },
                     timeout: tool.limits(&catalog.settings)?.timeout,
                     files: catalog.orphaned_files(),
                 })
@@ -2646,6 +3671,73 @@ mod catalog {
         }
     }
 
+    mod completion {
+        //! Suggests values for a parameter of a prompt or a template.
+
+        use super::call::Terms;
+        use super::function::{Found, FunctionCall, Product};
+        use super::{Catalog, Refusal};
+        use crate::shell::COMPLETER;
+        use crate::util::json;
+        use serde_json::{Value, json};
+
+        const MAX_VALUES: usize = 100;
+        const MAX_PREFIX: usize = 1000;
+
+        pub enum Subject<'a> {
+            Prompt(&'a str),
+            Template(&'a str),
+        }
+
+        impl Catalog {
+            /// An enum and a folder complete by themselves. The rest is for the script's `mcp_complete`.
+            pub fn complete(
+                &self,
+                subject: Subject,
+                parameter: &str,
+                prefix: &str,
+                terms: Terms,
+            ) -> Result<Found, Refusal> {
+                let refuse = |why: String| Refusal::InvalidParams(format!("Invalid params: {why}"));
+                if prefix.len() > MAX_PREFIX || prefix.contains(['\0', '\n']) {
+                    return Err(refuse(format!("the value must be one line of at most {MAX_PREFIX} bytes")));
+                }
+                let starting = |values: Vec<String>| {
+                    Ok(Found::Result(result(
+                        values.iter().map(|value| &**value).filter(|value| value.starts_with(prefix)),
+                    )))
+                };
+                let function = match subject {
+                    Subject::Prompt(name) => self.prompt(name)?,
+                    Subject::Template(uri) => match self.resources.iter().find(|resource| resource.address() == uri) {
+                        Some(folder) if folder.file.is_some() && folder.template.variables == [parameter] => {
+                            return starting(folder.files());
+                        }
+                        Some(resource) => &resource.function,
+                        None => return Err(refuse(format!("there is no template {uri}"))),
+                    },
+                };
+                let Some(schema) = function.entry["inputSchema"]["properties"].get(parameter) else {
+                    return Err(refuse(format!("{} has no parameter {parameter}", function.name)));
+                };
+                match schema["enum"].as_array() {
+                    Some(members) => starting(members.iter().map(|member| json::plain(member).into()).collect()),
+                    None if !self.script.defines(COMPLETER) => starting(Vec::new()),
+                    None => {
+                        let product = Product::Completions { parameter: parameter.into(), prefix: prefix.into() };
+                        Ok(Found::Call(FunctionCall::new(function, terms, product), Value::Null))
+                    }
+                }
+            }
+        }
+
+        pub(super) fn result<'a>(mut values: impl Iterator<Item = &'a str>) -> Value {
+            let first: Vec<_> = values.by_ref().take(MAX_VALUES).collect();
+            let total = first.len() + values.count();
+            json!({"completion": {"values": first, "total": total, "hasMore": total > MAX_VALUES}})
+        }
+    }
+
     mod config {
         //! The server's description, as it can be sent: without what a client would refuse, or we would not serve.
 
@@ -2657,13 +3749,7 @@ mod catalog {
         pub const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
 
         /// Capabilities whose methods we do not answer, each as the object that holds it and its key.
-        const NOT_SERVED: [(&str, &str); 5] = [
-            ("", "logging"),
-            ("", "completions"),
-            ("", "tasks"),
-            ("/resources", "subscribe"),
-            ("/extensions", "io.modelcontextprotocol/tasks"),
-        ];
+        const NOT_SERVED: [(&str, &str); 2] = [("", "tasks"), ("/extensions", "io.modelcontextprotocol/tasks")];
 
         #[derive(Default)]
         pub struct Config {
@@ -2676,7 +3762,8 @@ mod catalog {
         }
 
         impl Config {
-            pub fn read(given: &Value, has_providers: bool) -> Config {
+            /// `declared` are the capabilities that follow from what the script declares.
+            pub fn read(given: &Value, declared: &Value) -> Config {
                 // As in jq, null and false count as absent.
                 let members =
                     given.as_object().into_iter().flatten().filter(|(_, member)| json::given(member).is_some());
@@ -2702,10 +3789,7 @@ mod catalog {
                     ));
                 }
                 let mut capabilities = config.get_mut("capabilities").map_or(json!({}), Value::take);
-                json::merge(
-                    &mut capabilities,
-                    json!({"tools": if has_providers { json!({"listChanged": true}) } else { json!({}) }}),
-                );
+                json::merge(&mut capabilities, declared.clone());
                 for (holder, key) in NOT_SERVED {
                     let holder = capabilities.pointer_mut(holder).and_then(Value::as_object_mut);
                     if holder
@@ -2724,9 +3808,10 @@ mod catalog {
     }
 
     mod declare {
-        //! Reads what a script declares inline: `mcp_tool`, `mcp_define_tools`, `mcp_define_server`.
+        //! Reads what a script declares inline: tools, resources, prompts and its own description.
 
         use super::parameter::{self, Guard};
+        use super::resource::Resource;
         use super::settings::{self, ENDS_IN_CR};
         use super::tool::{self, Tool};
         use crate::shell::{Declaration, DeclaredVariables, Mode, Script};
@@ -2741,6 +3826,8 @@ mod catalog {
         pub struct Declared {
             pub server: Option<Value>,
             pub tools: Vec<Tool>,
+            pub resources: Vec<Resource>,
+            pub prompts: Vec<Tool>,
             /// True even for an empty list, which still stands in for the file.
             pub has_tools: bool,
             pub errors: Vec<String>,
@@ -2749,13 +3836,20 @@ mod catalog {
         pub fn read(script: &Script) -> Declared {
             let mut declared = Declared::default();
             for declaration @ Declaration { function, place, words, .. } in &script.declarations {
-                declared.has_tools |= function != "mcp_define_server";
+                declared.has_tools |= matches!(function.as_str(), "mcp_tool" | "mcp_define_tools");
                 let mut errors = Vec::new();
                 let done = match function.as_str() {
-                    "mcp_tool" if words.last().is_some_and(|word| word.ends_with('\r')) => {
+                    "mcp_tool" | "mcp_prompt" | "mcp_resource"
+                        if words.last().is_some_and(|word| word.ends_with('\r')) =>
+                    {
                         Err(format!("its line {ENDS_IN_CR}"))
                     }
-                    "mcp_tool" => declared.tool(declaration, &mut errors),
+                    "mcp_tool" => tool(declaration, &mut errors).and_then(|tool| add(tool, &mut declared.tools)),
+                    "mcp_prompt" => {
+                        prompt(declaration, &mut errors).and_then(|prompt| add(prompt, &mut declared.prompts))
+                    }
+                    "mcp_resource" => Resource::declare(declaration, &script.current_dir, &mut errors)
+                        .and_then(|resource| declared.add_resource(resource)),
                     _ => declared.document(function, place, words),
                 };
                 errors.extend(done.err());
@@ -2766,7 +3860,7 @@ mod catalog {
 
         impl Declared {
             pub fn variable_names(&self) -> Vec<&str> {
-                let parameters = self.tools.iter().flat_map(|tool| &tool.parameters);
+                let parameters = self.functions().flat_map(|tool| &tool.parameters);
                 Vec::from_iter(parameters.map(|parameter| parameter.variable.as_str()).collect::<BTreeSet<_>>())
             }
 
@@ -2774,7 +3868,8 @@ mod catalog {
             pub fn check_variables(&mut self, variables: &DeclaredVariables, script: &Script) {
                 // The variables of a test, or of an outer call, are not the server's.
                 let is_starting = matches!(script.mode, Mode::Serve | Mode::Cli) && !script.is_inside_call;
-                for tool in &self.tools {
+                let mut errors = Vec::new();
+                for tool in self.functions() {
                     for name in tool.parameters.iter().map(|parameter| &parameter.variable) {
                         let kind = match variables.get(name) {
                             Some(variable) if variable.is_read_only() => "read-only variable",
@@ -2782,9 +3877,38 @@ mod catalog {
                             _ => continue,
                         };
                         let fix = "which its parameter would replace; rename one of the two";
-                        self.errors.push(format!("{}: mcp_tool: the script has a {kind} {name}, {fix}", tool.source));
+                        errors.push(format!(
+                            "{}: mcp_{}: the script has a {kind} {name}, {fix}",
+                            tool.source,
+                            tool.kind()
+                        ));
                     }
                 }
+                self.errors.extend(errors);
+            }
+
+            /// The capabilities that follow from the declarations.
+            pub fn capabilities(&self) -> Value {
+                let can_complete = !self.prompts.is_empty() || self.resources.iter().any(Resource::is_template);
+                let all = [
+                    (!self.resources.is_empty()).then(|| ("resources", json!({"subscribe": true}))),
+                    (!self.prompts.is_empty()).then(|| ("prompts", json!({}))),
+                    can_complete.then(|| ("completions", json!({}))),
+                ];
+                all.into_iter().flatten().collect()
+            }
+
+            fn functions(&self) -> impl Iterator<Item = &Tool> {
+                self.tools.iter().chain(&self.prompts).chain(self.resources.iter().map(|resource| &*resource.function))
+            }
+
+            fn add_resource(&mut self, resource: Resource) -> Result<(), String> {
+                check_name(&resource.function, self.resources.iter().map(|known| &*known.function))?;
+                if let Some(first) = self.resources.iter().find(|known| known.address() == resource.address()) {
+                    return Err(format!("duplicate URI, first declared at {}", first.function.source));
+                }
+                self.resources.push(resource);
+                Ok(())
             }
 
             fn document(&mut self, function: &str, place: &str, words: &[String]) -> Result<(), String> {
@@ -2802,48 +3926,64 @@ mod catalog {
                 self.tools.extend(Tool::all(entries, place));
                 Ok(())
             }
+        }
 
-            fn tool(&mut self, declaration: &Declaration, errors: &mut Vec<String>) -> Result<(), String> {
-                let (name, description, rest) = match &declaration.words[..] {
-                    [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
-                    _ => return Err("give it a name and then a description".into()),
-                };
-                let mut options =
-                    Options { entry: json!({"name": name, "description": description}), extra: Vec::new(), root: None };
-                let (mut specs, mut rest) = (Vec::new(), rest.iter());
-                while let Some(word) = rest.next() {
-                    match word.starts_with('-') {
-                        true => errors.extend(options.read(word, &mut rest).err()),
-                        false => specs.push(word.as_str()),
-                    }
+        fn tool(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, String> {
+            let (name, description, rest) = match &declaration.words[..] {
+                [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
+                _ => return Err("give it a name and then a description".into()),
+            };
+            let mut options =
+                Options { entry: json!({"name": name, "description": description}), extra: Vec::new(), root: None };
+            let (mut specs, mut rest) = (Vec::new(), rest.iter());
+            while let Some(word) = rest.next() {
+                match word.starts_with('-') {
+                    true => errors.extend(options.read(word, &mut rest).err()),
+                    false => specs.push(word.as_str()),
                 }
-                let parameter::List { parameters, schema, mut warnings } = parameter::read_all(specs, errors);
-                let Options { mut entry, extra, root } = options;
-                entry["inputSchema"] = schema;
-                extra.into_iter().for_each(|extra| json::merge(&mut entry, extra));
-                if root.is_some() && !parameters.iter().any(|parameter| parameter.guard == Guard::Path) {
-                    errors.push("--root confines only parameters of type path, and there is none".into());
+            }
+            let parameter::List { parameters, schema, mut warnings } = parameter::read_all(specs, errors);
+            let Options { mut entry, extra, root } = options;
+            entry["inputSchema"] = schema;
+            extra.into_iter().for_each(|extra| json::merge(&mut entry, extra));
+            if root.is_some() && !parameters.iter().any(|parameter| parameter.guard == Guard::Path) {
+                errors.push("--root confines only parameters of type path, and there is none".into());
+            }
+            if parameter::looks_like_one(description) {
+                warnings.push("its description looks like a parameter; the description comes first".into());
+            }
+            let mut tool = Tool::new(entry, &declaration.place, 0);
+            (tool.is_inline, tool.errexit) = (true, declaration.errexit);
+            (tool.parameters, tool.root, tool.warnings) = (parameters, root, warnings);
+            errors.extend(tool.defect().map(|defect| format!("clients would refuse its entry: {defect}")));
+            Ok(tool)
+        }
+
+        fn prompt(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, String> {
+            let mut prompt = tool(declaration, errors)?;
+            prompt.stands_for = Some("prompt");
+            match ["annotations", "outputSchema"].iter().any(|key| prompt.entry.get(key).is_some()) {
+                true => Err("its only options are --title, --timeout, --root and --entry".into()),
+                false => Ok(prompt),
+            }
+        }
+
+        fn add(tool: Tool, known: &mut Vec<Tool>) -> Result<(), String> {
+            check_name(&tool, known.iter()).map(|()| known.push(tool))
+        }
+
+        fn check_name<'a>(new: &Tool, mut known: impl Iterator<Item = &'a Tool>) -> Result<(), String> {
+            let name = &new.name;
+            if !new.has_callable_name() {
+                return Err(format!(
+                    "the name '{name}' must start with a letter or _, and hold only letters, digits, _, - and ."
+                ));
+            }
+            match known.find(|known| known.name == *name) {
+                Some(first) => {
+                    Err(format!("duplicate name {name}, first declared at {}; rename or remove one", first.source))
                 }
-                if parameter::looks_like_one(description) {
-                    warnings.push("its description looks like a parameter; the description comes first".into());
-                }
-                let mut tool = Tool::new(entry, &declaration.place, 0);
-                (tool.is_inline, tool.errexit) = (true, declaration.errexit);
-                (tool.parameters, tool.root, tool.warnings) = (parameters, root, warnings);
-                errors.extend(tool.defect().map(|defect| format!("clients would refuse its entry: {defect}")));
-                if !tool.has_callable_name() {
-                    return Err(format!(
-                        "the name '{name}' must start with a letter or _, and hold only letters, digits, _, - and ."
-                    ));
-                }
-                if let Some(first) = self.tools.iter().find(|known| known.name == *name) {
-                    return Err(format!(
-                        "duplicate name {name}, first declared at {}; rename or remove one",
-                        first.source
-                    ));
-                }
-                self.tools.push(tool);
-                Ok(())
+                None => Ok(()),
             }
         }
 
@@ -2900,6 +4040,276 @@ mod catalog {
         }
     }
 
+    pub mod form {
+        //! `mcp_confirm`, `mcp_ask` and `mcp_request`: from their words to a question, and from its reply to variables.
+        //!
+        //! This runs in a helper that the call has started, which waits for the reply.
+
+        use super::parameter::{self, Guard, Parameter};
+        use crate::exec::question::{self, Question, Reply};
+        use crate::schema::{self, Rejection};
+        use crate::shell::variables::{self, Kind};
+        use crate::shell::{Answer, Caller};
+        use crate::util::{json, text};
+        use serde_json::{Map, Value, json};
+
+        const ELICIT: &str = "elicitation/create";
+        const METHODS: [&str; 3] = [ELICIT, "sampling/createMessage", "roots/list"];
+        /// The key of a lone question.
+        const KEY: &str = "answer";
+
+        const DECLINED: u8 = 1;
+        const UNANSWERED: u8 = 2;
+
+        pub fn ask(function: &str, words: &[String], caller: Option<&Caller>) -> Answer {
+            let asked = match (function, words) {
+                ("mcp_confirm", [message]) => ask_form(message, &[], caller),
+                ("mcp_ask", [message, specs @ ..]) => ask_form(message, specs, caller),
+                ("mcp_request", [_, _, _, ..]) if words.len().is_multiple_of(3) => request(words, caller),
+                _ => Err((UNANSWERED, "wrong number of arguments".into())),
+            };
+            asked.unwrap_or_else(|(status, reason)| Answer::failure(status, function, reason))
+        }
+
+        type Asked<T> = Result<T, (u8, String)>;
+
+        fn ask_form(message: &str, specs: &[String], caller: Option<&Caller>) -> Asked<Answer> {
+            let mut errors = Vec::new();
+            let parameter::List { parameters, mut schema, .. } =
+                parameter::read_all(specs.iter().map(String::as_str).collect(), &mut errors);
+            let is_unfit = |parameter: &&Parameter| {
+                let field = &schema["properties"][&parameter.name];
+                field["type"] == "object"
+                    || parameter.guard == Guard::Path
+                    || parameter.is_list && field["items"].get("enum").is_none()
+            };
+            errors.extend(
+                parameters
+                    .iter()
+                    .filter(is_unfit)
+                    .map(|it| format!("{}: a form has no object or path, and no list but a|b[]", it.name)),
+            );
+            if let Some(error) = errors.pop() {
+                return Err((UNANSWERED, error));
+            }
+            // The protocol's forms have no such keyword.
+            schema.as_object_mut().map(|schema| schema.shift_remove("additionalProperties"));
+            let params = json!({"message": message, "requestedSchema": schema});
+            let mut results =
+                exchange(Map::from_iter([(KEY.into(), json!({"method": ELICIT, "params": params}))]), false, caller)?;
+            let result = results.get_mut(KEY).map(Value::take).unwrap_or_default();
+            refusal(&result).map_or(Ok(()), |reason| Err((DECLINED, reason)))?;
+            let mut values = Map::new();
+            for parameter in &parameters {
+                let Some(value) = result["content"].get(&parameter.name).or(parameter.default.as_ref()) else {
+                    continue;
+                };
+                parameter.guard(value, None).map_err(|why| (UNANSWERED, format!("the answer does not fit: {why}")))?;
+                values.insert(parameter.variable.clone(), value.clone());
+            }
+            let spec = |parameter: &Parameter| match parameter.kind {
+                _ if parameter.is_list => format!("{}:array", parameter.variable),
+                Kind::Int => format!("{}:int", parameter.variable),
+                Kind::Flag => format!("{}:flag", parameter.variable),
+                Kind::Text | Kind::Json => parameter.variable.clone(),
+            };
+            let specs: Vec<_> = parameters.iter().map(spec).collect();
+            Ok(if specs.is_empty() {
+                Answer::success()
+            } else {
+                Answer::reading(&json::text(&values.into()), &specs, Answer::success())
+            })
+        }
+
+        fn request(words: &[String], caller: Option<&Caller>) -> Asked<Answer> {
+            let mut requests = Map::new();
+            for triple in words.chunks(3) {
+                let (variable, method, params) = (&triple[0], &triple[1], &triple[2]);
+                variables::check_name(variable).map_err(|why| (UNANSWERED, why))?;
+                if !METHODS.contains(&method.as_str()) {
+                    return Err((UNANSWERED, format!("unknown method {method}; use {}", METHODS.join(", "))));
+                }
+                let params = match json::parse(params) {
+                    Ok(params @ Value::Object(_)) => params,
+                    _ => return Err((UNANSWERED, format!("the params of {variable} must be a JSON object"))),
+                };
+                if requests.insert(variable.clone(), json!({"method": method, "params": params})).is_some() {
+                    return Err((UNANSWERED, format!("{variable} is named twice")));
+                }
+            }
+            let (specs, forms): (Vec<_>, Vec<_>) = requests
+                .iter()
+                .map(|(key, it)| (format!("{key}:json"), (it["method"] == ELICIT).then(|| key.clone())))
+                .unzip();
+            let results = exchange(requests, true, caller)?;
+            let refused = forms.iter().flatten().find_map(|key| refusal(results.get(key)?));
+            let last = refused.map_or_else(Answer::success, |reason| Answer::failure(DECLINED, "mcp_request", reason));
+            Ok(Answer::reading(&json::text(&results.into()), &specs, last))
+        }
+
+        /// Every form that was accepted comes back fitting its schema.
+        fn exchange(
+            requests: Map<String, Value>,
+            is_general: bool,
+            caller: Option<&Caller>,
+        ) -> Asked<Map<String, Value>> {
+            let caller = caller.ok_or((UNANSWERED, "there is no call, and so no client to ask".into()))?;
+            let mut results = match question::ask(caller, Question { requests: requests.clone(), is_general }) {
+                Ok(Reply::Results(results)) => results,
+                Ok(Reply::Refused) => return Err((DECLINED, "the user declined".into())),
+                Ok(Reply::Failed(cause)) => return Err((UNANSWERED, cause)),
+                Err(error) => return Err((UNANSWERED, format!("the call cannot ask: {}", text::reason(&error)))),
+            };
+            for (key, result) in results.iter_mut().filter(|(_, result)| result["action"] == "accept") {
+                let Some(form) = requests.get(key).and_then(|request| request["params"].get("requestedSchema")) else {
+                    continue;
+                };
+                let mut content = json::given(&result["content"]).cloned().unwrap_or_else(|| json!({}));
+                if let Err(Rejection::Invalid(why) | Rejection::Undecided(why)) =
+                    schema::check_loosely(&schema::compile(form), &mut content)
+                {
+                    return Err((UNANSWERED, format!("the answer does not fit. {why}")));
+                }
+                result["content"] = content;
+            }
+            Ok(results)
+        }
+
+        /// None only for a clear yes.
+        fn refusal(result: &Value) -> Option<String> {
+            match result["action"].as_str() {
+                Some("accept") => None,
+                Some("decline") => Some("the user declined".into()),
+                _ => Some("the user cancelled".into()),
+            }
+        }
+    }
+
+    mod function {
+        //! A call of the function behind a resource, a prompt or a completion. It runs as a read-only tool does.
+
+        use super::call::{self, Terms, ToolCall};
+        use super::result::{self, Answer, Fit};
+        use super::{Catalog, Refusal, Tool, completion};
+        use crate::exec::{Capture, Ending, Form, JobSpec, Leftovers, Outcome};
+        use crate::schema::{Checked, Validation};
+        use crate::shell::Command;
+        use crate::util::{json, log, media};
+        use serde_json::{Value, json};
+        use std::rc::Rc;
+
+        /// The status by which a resource's function says that there is no such thing.
+        const NOT_FOUND: i32 = 44;
+
+        pub struct FunctionCall {
+            pub call: ToolCall,
+            product: Product,
+        }
+
+        /// What becomes of its output.
+        pub enum Product {
+            Resource { uri: String, mime: Option<String> },
+            Prompt,
+            Completions { parameter: String, prefix: String },
+        }
+
+        impl FunctionCall {
+            pub(super) fn new(tool: &Rc<Tool>, terms: Terms, product: Product) -> FunctionCall {
+                FunctionCall { call: ToolCall { tool: tool.clone(), terms }, product }
+            }
+
+            pub fn validate(&self, arguments: Value, catalog: &Catalog) -> Validation {
+                match self.product {
+                    Product::Completions { .. } => Validation::passed(),
+                    _ => call::validate(&self.call.tool, arguments, catalog),
+                }
+            }
+
+            pub fn job(&self, checked: Checked, catalog: &Catalog) -> Result<JobSpec, Refusal> {
+                let tool = &self.call.tool;
+                if let Product::Completions { parameter, prefix } = &self.product {
+                    let command = Command::Completer { name: tool.name.clone(), parameter: parameter.clone() };
+                    let (arguments, timeout) = (prefix.clone(), catalog.settings.timeout);
+                    return Ok(JobSpec {
+                        arguments,
+                        timeout,
+                        splits_stderr: true,
+                        ..JobSpec::new(tool.name.clone(), command)
+                    });
+                }
+                let resolved = call::conclude(tool, &checked, catalog).map_err(Refusal::InvalidParams)?;
+                let job = self.call.job_for(&checked.value, &resolved, catalog);
+                let job =
+                    job.map_err(|cause| Refusal::Internal(format!("Cannot run {}: {cause}.", tool.function())))?;
+                Ok(JobSpec {
+                    stdout: if matches!(self.product, Product::Prompt) { Form::Text } else { Form::Bytes },
+                    ..job
+                })
+            }
+
+            pub fn conclude(&self, mut outcome: Outcome, catalog: &Catalog) -> Answer {
+                let tool = &self.call.tool;
+                let (attachments, fit) = Fit::beside_attachments(&self.call, &outcome, catalog);
+                match (&self.product, &outcome.ending) {
+                    (Product::Resource { uri, .. }, Ending::Exited(NOT_FOUND)) => {
+                        return Err(Refusal::NotFound(uri.clone()));
+                    }
+                    // That is how `compgen` and `grep` say that nothing matches.
+                    (Product::Completions { .. }, Ending::Exited(1)) => outcome.ending = Ending::Exited(0),
+                    _ => {}
+                }
+                let failed = |cause: &str| Refusal::Internal(format!("Error executing {}: {cause}", tool.name));
+                if let Some(text) =
+                    result::failure(tool, &mut outcome, Fit { printed: 64 << 10, ..fit }, &catalog.script)?
+                {
+                    return Err(Refusal::Internal(text));
+                } else if outcome.leftovers == Leftovers::Printing {
+                    return Err(failed("it left processes that were still printing, so its output is not whole."));
+                }
+                let stderr = Fit { printed: 64 << 10, ..fit }.text(outcome.stderr);
+                if !stderr.is_empty() {
+                    log::info(format_args!("{} stderr: {stderr}", tool.function()));
+                }
+                match &self.product {
+                    Product::Resource { uri, mime } => {
+                        let bytes =
+                            outcome.stdout.whole().ok_or_else(|| failed("its content is too large to send."))?;
+                        let cut =
+                            media::as_text(bytes).and_then(|text| Capture::shorten(text, fit.printed, usize::MAX));
+                        Ok(contents(uri, cut.as_ref().map_or(bytes, String::as_bytes), mime.as_deref()))
+                    }
+                    Product::Prompt => {
+                        let printed = Some(fit.text(outcome.stdout)).filter(|text| !text.is_empty());
+                        let blocks = printed.map(|text| json!({"type": "text", "text": text})).into_iter();
+                        let as_message = |block: Value| {
+                            if block.get("role").is_some() { block } else { json!({"role": "user", "content": block}) }
+                        };
+                        let messages: Vec<_> =
+                            blocks.chain(attachments.map_err(|cause| failed(&cause))?).map(as_message).collect();
+                        Ok(json!({"description": json::plain(&tool.entry["description"]), "messages": messages}))
+                    }
+                    Product::Completions { .. } => {
+                        Ok(completion::result(fit.text(outcome.stdout).lines().filter(|line| !line.is_empty())))
+                    }
+                }
+            }
+        }
+
+        /// The result of `resources/read`.
+        pub(super) fn contents(uri: &str, bytes: &[u8], mime: Option<&str>) -> Value {
+            // Piece by piece, since `json!` would copy the content.
+            let mut result = json!({"contents": [null]});
+            result["contents"][0] = media::contents(uri, bytes, mime);
+            result
+        }
+
+        /// What a request comes to: its result, or a call with its arguments.
+        pub enum Found {
+            Result(Value),
+            Call(FunctionCall, Value),
+        }
+    }
+
     pub mod lint {
         //! Finds what is wrong with a server before a client does. Each finding has its place and fix.
 
@@ -2949,7 +4359,8 @@ mod catalog {
         }
 
         pub fn no_function(tool: &Tool) -> String {
-            format!("no function runs it; define tool_{} or {ROUTER} above the script's last line", tool.name)
+            let router = if tool.stands_for.is_none() { format!(" or {ROUTER}") } else { String::new() };
+            format!("no function runs it; define {}{router} above the script's last line", tool.function())
         }
 
         /// Tells each severe finding on stderr, once for as long as it lasts.
@@ -2975,7 +4386,12 @@ mod catalog {
         }
 
         fn placed(tool: &Tool, text: &str) -> String {
-            format!("{}: tool {}: {text}", tool.source, if tool.name.is_empty() { &tool.position } else { &tool.name })
+            format!(
+                "{}: {} {}: {text}",
+                tool.source,
+                tool.kind(),
+                if tool.name.is_empty() { &tool.position } else { &tool.name }
+            )
         }
 
         fn severe(catalog: &Catalog) -> Vec<String> {
@@ -2984,6 +4400,27 @@ mod catalog {
             found.extend(catalog.config.faults.iter().map(|fault| format!("{config}: {fault}")));
             for tool in catalog.tools() {
                 found.extend(severe_in_tool(catalog, tool).iter().map(|text| placed(tool, text)));
+            }
+            let (files, functions): (Vec<_>, Vec<_>) =
+                catalog.resources.iter().partition(|resource| resource.file.is_some());
+            for function in functions.iter().map(|resource| &resource.function).chain(&catalog.prompts) {
+                let missing = function.command(&catalog.script).is_none().then(|| no_function(function));
+                let ignored = function.input().ignored.iter();
+                found
+                    .extend(function.warnings.iter().chain(ignored).chain(&missing).map(|text| placed(function, text)));
+            }
+            for (resource, path) in files.iter().filter_map(|resource| Some((resource, resource.file.as_ref()?))) {
+                let (wanted, is_so) =
+                    if resource.is_template() { ("folder", path.is_dir()) } else { ("file", path.is_file()) };
+                let missing = (!is_so).then(|| {
+                    format!(
+                        "{} is not a {wanted}; a folder needs {{+name}} in the URI, and a file no variable",
+                        path.display()
+                    )
+                });
+                found.extend(
+                    resource.function.warnings.iter().chain(&missing).map(|text| placed(&resource.function, text)),
+                );
             }
             found
         }
@@ -3364,13 +4801,66 @@ mod catalog {
         }
     }
 
+    mod prompt {
+        //! `mcp_prompt`: a function that prints a message, with parameters as a tool has them.
+
+        use super::call::Terms;
+        use super::function::{Found, FunctionCall, Product};
+        use super::{Catalog, Refusal, Tool};
+        use crate::util::json;
+        use serde_json::{Value, json};
+        use std::rc::Rc;
+
+        impl Catalog {
+            /// What `prompts/list` has of each.
+            pub fn prompt_entries(&self) -> Vec<Value> {
+                self.prompts.iter().map(|prompt| entry(prompt)).collect()
+            }
+
+            pub fn prompt(&self, name: &str) -> Result<&Rc<Tool>, Refusal> {
+                let found = self.prompts.iter().find(|prompt| prompt.name == name);
+                found.ok_or_else(|| Refusal::InvalidParams(format!("Prompt not found: {name}")))
+            }
+
+            pub fn get_prompt(&self, name: &str, arguments: Value, terms: Terms) -> Result<Found, Refusal> {
+                let prompt = self.prompt(name)?;
+                let mut arguments = match arguments {
+                    Value::Null => Default::default(),
+                    Value::Object(arguments) => arguments,
+                    _ => return Err(Refusal::InvalidParams("Invalid params: arguments must be an object".into())),
+                };
+                // Hosts send a field that was left blank as an empty string.
+                arguments.retain(|name, value| value != "" || is_required(prompt, name));
+                Ok(Found::Call(FunctionCall::new(prompt, terms, Product::Prompt), arguments.into()))
+            }
+        }
+
+        fn entry(prompt: &Tool) -> Value {
+            let argument = |name: &str| {
+                let mut argument = json!({"name": name, "required": is_required(prompt, name)});
+                if let Some(description) = prompt.entry["inputSchema"]["properties"][name].get("description") {
+                    argument["description"] = description.clone();
+                }
+                argument
+            };
+            let kept = ["name", "title", "description", "icons", "_meta"].into_iter();
+            let mut entry: Value = kept.filter_map(|key| Some((key, prompt.entry.get(key)?.clone()))).collect();
+            entry["arguments"] = prompt.parameters.iter().map(|parameter| argument(&parameter.name)).collect();
+            entry
+        }
+
+        fn is_required(prompt: &Tool, name: &str) -> bool {
+            json::as_list(&prompt.entry["inputSchema"]["required"]).iter().any(|required| required == name)
+        }
+    }
+
     mod providers {
         //! A folder of executables that list and run their own tools.
         //!
         //! Each is asked once, as a contained job, and again when its file changes or it has failed.
 
         use super::Tool;
-        use crate::exec::{Ending, JobSpec, Outcome};
+        use crate::exec::{Ending, Form, JobSpec, Outcome};
         use crate::shell::Command;
         use crate::sys::clock;
         use crate::util::watched::Watched;
@@ -3438,7 +4928,7 @@ mod catalog {
                 let word = if self.question == Question::List { "list" } else { "instructions" };
                 let command = Command::Program { path: self.path.clone(), word: word.into() };
                 let job = JobSpec::new(self.path.display().to_string(), command);
-                JobSpec { splits_stderr: true, timeout: Some(LISTING_TIMEOUT), ..job }
+                JobSpec { splits_stderr: true, stdout: Form::Json, timeout: Some(LISTING_TIMEOUT), ..job }
             }
         }
 
@@ -3573,6 +5063,7 @@ mod catalog {
                     output => Err(output),
                 },
                 Ending::TimedOut(limit) => Err(format!("timed out after {} seconds, and was stopped", limit.as_secs())),
+                Ending::Stopped(cause) => Err(cause.into()),
                 Ending::NotRun(cause) => Err(cause),
             }
         }
@@ -3610,6 +5101,239 @@ mod catalog {
         }
     }
 
+    mod resource {
+        //! `mcp_resource`: a URI or a template, served by a function, a file or a folder.
+
+        use super::call::Terms;
+        use super::function::{self, Found, FunctionCall, Product};
+        use super::parameter::{self, List};
+        use super::{Catalog, Refusal, Tool, shape};
+        use crate::shell::Declaration;
+        use crate::util::template::Template;
+        use crate::util::{confine, json, media, text};
+        use serde_json::{Value, json};
+        use std::fs::{self, File};
+        use std::io::{self, Read};
+        use std::os::unix::fs::OpenOptionsExt;
+        use std::path::{Path, PathBuf};
+        use std::rc::Rc;
+
+        /// More than any reply holds.
+        const MAX_FILE: u64 = 10 << 20;
+
+        pub struct Resource {
+            /// As clients see it.
+            pub entry: Value,
+            /// Its name, its place and its variables.
+            pub(super) function: Rc<Tool>,
+            pub(super) template: Template,
+            /// A file or, for a template, a folder.
+            pub(super) file: Option<PathBuf>,
+        }
+
+        impl Resource {
+            pub(super) fn declare(
+                declaration: &Declaration,
+                current_dir: &Path,
+                errors: &mut Vec<String>,
+            ) -> Result<Resource, String> {
+                let (name, uri, description, options) = match &declaration.words[..] {
+                    [name, uri, description, options @ ..] if !description.starts_with("--") => {
+                        (name, uri, description, options)
+                    }
+                    _ => return Err("give it a name, a URI and then a description".into()),
+                };
+                let has_scheme = uri.split_once(':').is_some_and(|(scheme, _)| {
+                    scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+                        && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+                });
+                if !has_scheme || uri.contains(char::is_whitespace) {
+                    return Err(format!("'{uri}' is not a URI, such as notes:///today; write a space as %20"));
+                }
+                let template = Template::parse(uri).map_err(|cause| format!("in its URI, {cause}"))?;
+                let key = if template.variables.is_empty() { "uri" } else { "uriTemplate" };
+                let (mut entry, mut file) = (json!({key: uri, "name": name, "description": description}), None);
+                let mut options = options.iter();
+                while let Some(word) = options.next() {
+                    let (option, attached) =
+                        word.split_once('=').map_or((&**word, None), |(option, value)| (option, Some(value)));
+                    let value =
+                        attached.or_else(|| options.next().map(String::as_str)).filter(|value| !value.is_empty());
+                    match (option, value) {
+                        ("--mime", Some(mime)) => entry["mimeType"] = mime.into(),
+                        ("--file", Some(path)) => file = Some(current_dir.join(path)),
+                        ("--entry", Some(text)) => match json::parse(text) {
+                            Ok(extra)
+                                if extra.is_object() && ["name", key].iter().all(|key| extra.get(key).is_none()) =>
+                            {
+                                json::merge(&mut entry, extra)
+                            }
+                            _ => {
+                                return Err(
+                                    "--entry must be a JSON object that changes neither the name nor the URI".into()
+                                );
+                            }
+                        },
+                        ("--mime" | "--file" | "--entry", None) => return Err(format!("{option} needs a value")),
+                        _ => return Err(format!("unknown option {word}; use --mime, --file or --entry")),
+                    }
+                }
+                if file.is_some() && template.variables.len() > usize::from(template.spanning.is_some()) {
+                    return Err("with --file, the URI has no variable for a file, or only {+name} for a folder".into());
+                }
+                errors.extend(
+                    shape::RESOURCE
+                        .describe_defect(&entry)
+                        .map(|defect| format!("clients would refuse its entry: {defect}")),
+                );
+                let specs: Vec<_> = template
+                    .variables
+                    .iter()
+                    .filter(|_| file.is_none())
+                    .map(|name| format!("{name}:operand"))
+                    .collect();
+                let List { parameters, schema, .. } =
+                    parameter::read_all(specs.iter().map(String::as_str).collect(), errors);
+                let mut function = Tool::new(json!({"name": name, "inputSchema": schema}), &declaration.place, 0);
+                (function.stands_for, function.is_inline) = (Some("resource"), true);
+                (function.parameters, function.errexit) = (parameters, declaration.errexit);
+                function.warnings = shape::RESOURCE.near_misses(&entry, "");
+                Ok(Resource { entry, function: function.into(), template, file })
+            }
+
+            pub fn is_template(&self) -> bool {
+                !self.template.variables.is_empty()
+            }
+
+            pub fn address(&self) -> &str {
+                self.entry[if self.is_template() { "uriTemplate" } else { "uri" }].as_str().unwrap_or_default()
+            }
+
+            /// What `resources/list` has of it: itself, or the files of its folder.
+            pub fn listed(&self) -> Vec<Value> {
+                if !self.is_template() {
+                    return vec![self.entry.clone()];
+                }
+                let entry = |name: String| {
+                    let mut entry = json!({"uri": self.template.expand(&name), "name": name, "description": self.entry["description"]});
+                    if let Some(mime) = self.mime().or(media::type_by_name(name.as_ref())) {
+                        entry["mimeType"] = mime.into();
+                    }
+                    entry
+                };
+                self.files().into_iter().map(entry).collect()
+            }
+
+            /// The files of its folder, in order. Links to folders are not followed, so the walk ends.
+            pub(super) fn files(&self) -> Vec<String> {
+                let Some(root) = self.file.as_ref().and_then(|folder| folder.canonicalize().ok()) else {
+                    return Vec::new();
+                };
+                let (mut pending, mut files) = (vec![String::new()], Vec::new());
+                while let Some(folder) = pending.pop() {
+                    for entry in fs::read_dir(root.join(&folder)).into_iter().flatten().flatten() {
+                        let Some(name) = entry.file_name().into_string().ok().filter(|name| !name.starts_with('.'))
+                        else {
+                            continue;
+                        };
+                        let (path, Ok(kind)) = (folder.clone() + &name, entry.file_type()) else { continue };
+                        if kind.is_dir() {
+                            pending.push(path + "/");
+                        } else if kind.is_file()
+                            || kind.is_symlink() && within(&root, &path).is_some_and(|path| path.is_file())
+                        {
+                            files.push(path);
+                        }
+                    }
+                }
+                files.sort_unstable();
+                files
+            }
+
+            fn mime(&self) -> Option<&str> {
+                self.entry["mimeType"].as_str()
+            }
+
+            fn path(&self, values: &[String]) -> Option<PathBuf> {
+                let file = self.file.as_ref()?.canonicalize().ok()?;
+                if let Some(name) = values.first() { within(&file, name) } else { Some(file) }
+            }
+        }
+
+        impl Catalog {
+            pub fn read_resource(&self, uri: &str, terms: Terms) -> Result<Found, Refusal> {
+                let not_found = || Refusal::NotFound(uri.into());
+                let (resource, values) = self.resource_at(uri).ok_or_else(not_found)?;
+                if resource.file.is_some() {
+                    let path = resource.path(&values).ok_or_else(not_found)?;
+                    let cannot_read = |error| Refusal::Internal(format!("Cannot read {uri}: {}", text::reason(&error)));
+                    let bytes = read_regular_file(&path).map_err(cannot_read)?.ok_or_else(not_found)?;
+                    return Ok(Found::Result(function::contents(
+                        uri,
+                        &bytes,
+                        resource.mime().or(media::type_by_name(&path)),
+                    )));
+                }
+                let variables = resource.template.variables.iter().zip(values);
+                if let Some((name, _)) =
+                    variables.clone().find(|(_, value)| value.split('/').any(|segment| segment == ".."))
+                {
+                    return Err(Refusal::InvalidParams(format!(
+                        "Invalid value(s): {name} must not have a .. segment."
+                    )));
+                }
+                let product = Product::Resource { uri: uri.into(), mime: resource.mime().map(Into::into) };
+                Ok(Found::Call(FunctionCall::new(&resource.function, terms, product), variables.collect()))
+            }
+
+            pub fn has_resource(&self, uri: &str) -> bool {
+                self.resource_at(uri).is_some()
+            }
+
+            pub fn resource_runs_bash(&self, uri: &str) -> bool {
+                self.resource_at(uri).is_some_and(|(resource, _)| resource.file.is_none())
+            }
+
+            /// The file behind this URI, which need not exist.
+            pub fn resource_file(&self, uri: &str) -> Option<PathBuf> {
+                let (resource, values) = self.resource_at(uri)?;
+                if values.is_empty() { resource.file.clone() } else { resource.path(&values) }
+            }
+
+            /// A plain URI comes before any template, and templates come in their order.
+            fn resource_at(&self, uri: &str) -> Option<(&Resource, Vec<String>)> {
+                let among = |are_templates: bool| {
+                    let mut resources =
+                        self.resources.iter().filter(|resource| resource.is_template() == are_templates);
+                    resources.find_map(|resource| Some((resource, resource.template.matches(uri)?)))
+                };
+                among(false).or_else(|| among(true))
+            }
+        }
+
+        /// None if the path, as asked for or as it resolves, leaves the folder or has a dot-file in it.
+        fn within(root: &Path, name: &str) -> Option<PathBuf> {
+            let is_plain =
+                |path: &Path| path.iter().all(|part| !part.as_encoded_bytes().starts_with(b".")) && path.is_relative();
+            confine::resolve(root, name)
+                .ok()
+                .filter(|path| is_plain(name.as_ref()) && path.strip_prefix(root).is_ok_and(is_plain))
+        }
+
+        /// None if there is no regular file there. A FIFO must not block us, nor a new link lead us away.
+        fn read_regular_file(path: &Path) -> io::Result<Option<Vec<u8>>> {
+            let Some(length) = fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|file| file.len()) else {
+                return Ok(None);
+            };
+            let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path)?;
+            let mut bytes = Vec::with_capacity(length.min(MAX_FILE) as usize + 1);
+            if length < MAX_FILE && file.take(MAX_FILE).read_to_end(&mut bytes)? < MAX_FILE as usize {
+                return Ok(Some(bytes));
+            }
+            Err(io::Error::other("it is too large for a reply, which holds under 10 MiB"))
+        }
+    }
+
     pub mod result {
         //! From what a tool printed, and how it ended, to its result.
 
@@ -3637,11 +5361,8 @@ mod catalog {
         }
 
         pub fn draft(call: &ToolCall, mut outcome: Outcome, catalog: &Catalog) -> Result<Draft, Refusal> {
-            let (tool, name, max_reply_bytes) = (&*call.tool, &call.tool.name, call.terms.max_reply_bytes);
-            let printed = tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
-            let mut fit = Fit { printed, escaped: max_reply_bytes.saturating_sub(ENVELOPE).max(max_reply_bytes / 2) };
-            let attachments = attach::collect(&outcome.attachments, fit.escaped.saturating_sub(1024));
-            fit.escaped = fit.escaped.saturating_sub(attachments.as_ref().map_or(0, |_| outcome.attachments.len()));
+            let (tool, name) = (&*call.tool, &call.tool.name);
+            let (attachments, fit) = Fit::beside_attachments(call, &outcome, catalog);
             let mut draft =
                 Draft { result: Value::Null, stderr: String::new(), attachments, leftovers: outcome.leftovers };
             if let Some(text) = failure(tool, &mut outcome, fit, &catalog.script)? {
@@ -3704,7 +5425,10 @@ mod catalog {
                         (note, _) => content.extend(note.map(|note| json!({"type": "text", "text": note}))),
                     }
                     content.retain(|block| blocks.is_empty() || block["text"] != "");
-                    content.extend(blocks);
+                    // A tool has no roles, so a message is only its text.
+                    content.extend(
+                        blocks.into_iter().map(|mut block| block.get_mut("content").map(Value::take).unwrap_or(block)),
+                    );
                 }
                 self.result
             }
@@ -3719,10 +5443,18 @@ mod catalog {
         }
 
         /// The text of the error result, unless the tool ran and returned 0.
-        fn failure(tool: &Tool, outcome: &mut Outcome, fit: Fit, script: &Script) -> Result<Option<String>, Refusal> {
+        pub(super) fn failure(
+            tool: &Tool,
+            outcome: &mut Outcome,
+            fit: Fit,
+            script: &Script,
+        ) -> Result<Option<String>, Refusal> {
             let name = &tool.name;
             Ok(Some(match (&outcome.ending, outcome.hook_status) {
                 (Ending::NotRun(cause), _) => format!("Cannot run {name}: {cause}."),
+                (Ending::Stopped(cause), _) => {
+                    under(format!("Error executing {name}: {cause}."), fit.text(outcome.take_all_output()))
+                }
                 (Ending::TimedOut(limit), _) => {
                     let heading = format!("Error executing {name}: timed out after {} seconds.", limit.as_secs_f64());
                     log::error(format_args!("Tool {name} timed out"));
@@ -3833,13 +5565,26 @@ mod catalog {
 
         /// How much text may go out: in bytes as printed, and in bytes once escaped.
         #[derive(Clone, Copy)]
-        struct Fit {
-            printed: usize,
-            escaped: usize,
+        pub(super) struct Fit {
+            pub printed: usize,
+            pub escaped: usize,
         }
 
         impl Fit {
-            fn text(self, output: Capture) -> String {
+            /// The attachments, and what they leave for text.
+            pub fn beside_attachments(
+                call: &ToolCall,
+                outcome: &Outcome,
+                catalog: &Catalog,
+            ) -> (Result<Vec<Value>, String>, Fit) {
+                let printed = call.tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
+                let escaped = call.terms.max_reply_bytes.saturating_sub(ENVELOPE).max(call.terms.max_reply_bytes / 2);
+                let attachments = attach::collect(&outcome.attachments, escaped.saturating_sub(1024));
+                let taken = attachments.as_ref().map_or(0, |_| outcome.attachments.len());
+                (attachments, Fit { printed, escaped: escaped.saturating_sub(taken) })
+            }
+
+            pub fn text(self, output: Capture) -> String {
                 output.into_text(self.printed, self.escaped)
             }
         }
@@ -4036,6 +5781,21 @@ mod catalog {
             ],
         );
 
+        pub const RESOURCE: Shape = Object(
+            &[("name", Text)],
+            &[
+                ("uri", Text),
+                ("uriTemplate", Text),
+                ("title", Text),
+                ("description", Text),
+                ("mimeType", Text),
+                ("size", Whole),
+                ("annotations", ANNOTATIONS),
+                ("icons", ICONS),
+                ("_meta", ANY_OBJECT),
+            ],
+        );
+
         const LISTED: Shape = Object(&[], &[("listChanged", Flag)]);
 
         pub const CONFIG: Shape = Object(
@@ -4070,22 +5830,13 @@ mod catalog {
         );
 
         const RESULT: Shape = Object(&[("content", List(&BLOCK))], &[("isError", Flag), ("_meta", ANY_OBJECT)]);
+        const ANNOTATIONS: Shape = Object(
+            &[],
+            &[("audience", List(&Choice(&["user", "assistant"]))), ("priority", Fraction), ("lastModified", Time)],
+        );
         const BLOCK: Shape = Object(
             &[("type", Choice(&["text", "image", "audio", "resource", "resource_link"]))],
-            &[
-                (
-                    "annotations",
-                    Object(
-                        &[],
-                        &[
-                            ("audience", List(&Choice(&["user", "assistant"]))),
-                            ("priority", Fraction),
-                            ("lastModified", Time),
-                        ],
-                    ),
-                ),
-                ("_meta", ANY_OBJECT),
-            ],
+            &[("annotations", ANNOTATIONS), ("_meta", ANY_OBJECT)],
         );
         const TEXT_BLOCK: Shape = Object(&[("text", Text)], &[]);
         const MEDIA_BLOCK: Shape = Object(&[("data", Base64), ("mimeType", Text)], &[]);
@@ -4118,6 +5869,19 @@ mod catalog {
             RESULT
                 .describe_defect(result)
                 .or_else(|| json::as_list(&result["content"]).iter().enumerate().find_map(block_defect))
+        }
+
+        /// The first thing that is wrong with a client's answer to a request of this method.
+        pub fn answer_defect(method: &str, result: &Value) -> Option<String> {
+            const ELICITED: Shape = Object(&[("action", Choice(&["accept", "decline", "cancel"]))], &[]);
+            const SAMPLED: Shape = Object(&[("role", Text), ("content", Any), ("model", Text)], &[]);
+            const ROOTS: Shape = Object(&[("roots", List(&Object(&[("uri", Text)], &[])))], &[]);
+            let shape = match method {
+                "elicitation/create" => ELICITED,
+                "sampling/createMessage" => SAMPLED,
+                _ => ROOTS,
+            };
+            shape.describe_defect(result)
         }
 
         impl Shape {
@@ -4272,6 +6036,8 @@ mod catalog {
             pub source: String,
             pub position: String,
             pub provider: Option<PathBuf>,
+            /// `resource` or `prompt`, if it stands for the function of one: those take parameters as tools do.
+            pub stands_for: Option<&'static str>,
             /// Whether `mcp_tool` declared it, and not JSON.
             pub is_inline: bool,
             /// What `mcp_tool` turns into shell variables.
@@ -4377,24 +6143,37 @@ mod catalog {
                 Ok(Limits { timeout: timeout.or(settings.timeout), max_output: bytes.or(settings.max_output) })
             }
 
+            pub fn kind(&self) -> &'static str {
+                self.stands_for.unwrap_or("tool")
+            }
+
+            pub fn function(&self) -> String {
+                format!("{}_{}", self.kind(), self.name)
+            }
+
             /// None if nothing runs it.
             pub fn command(&self, script: &Script) -> Option<Command> {
-                let function = format!("tool_{}", self.name);
+                let function = self.function();
                 match &self.provider {
                     Some(path) => Some(Command::Program { path: path.clone(), word: self.name.clone() }),
                     None if script.defines(&function) => Some(Command::Function(function)),
-                    None => script.defines(ROUTER).then(|| Command::Router(self.name.clone())),
+                    None => (self.stands_for.is_none() && script.defines(ROUTER))
+                        .then(|| Command::Router(self.name.clone())),
                 }
             }
         }
     }
 
+    pub use completion::Subject;
     pub use config::REVISIONS;
+    pub use function::{Found, FunctionCall};
     pub use providers::Listing;
+    pub use resource::Resource;
+    pub use shape::answer_defect;
     pub use tool::Tool;
 
     use crate::exec::Outcome;
-    use crate::shell::{DeclaredVariables, Script};
+    use crate::shell::{DeclaredVariables, ROUTER, Script};
     use crate::util::json;
     use crate::util::json_file::JsonFile;
     use config::Config;
@@ -4408,6 +6187,8 @@ mod catalog {
     pub enum Refusal {
         InvalidParams(String),
         UnknownTool(String),
+        /// No resource has this URI.
+        NotFound(String),
         Internal(String),
     }
 
@@ -4421,6 +6202,8 @@ mod catalog {
     pub struct Catalog {
         pub script: Rc<Script>,
         pub settings: Settings,
+        pub resources: Vec<Resource>,
+        pub prompts: Vec<Rc<Tool>>,
         /// Wrong settings and declarations. A server with any does not start.
         pub startup_errors: Vec<String>,
         /// Goes up at every change.
@@ -4429,6 +6212,8 @@ mod catalog {
         variables: DeclaredVariables,
         config_file: Option<JsonFile>,
         config: Config,
+        /// The capabilities that follow from the declarations.
+        capabilities: Value,
         tools_file: Option<JsonFile>,
         /// The tools that functions run: from the file, or declared inline.
         own: Vec<Rc<Tool>>,
@@ -4458,8 +6243,18 @@ mod catalog {
                         .into(),
                 );
             }
-            // A server that declares its tools itself takes nothing from the folder it starts in.
-            let uses_defaults = !declared.has_tools && settings.tools_dir.is_none();
+            // A server that declares all that it has takes nothing from the folder it starts in.
+            let has_other_things = !declared.resources.is_empty() || !declared.prompts.is_empty();
+            let has_tool_functions = script.defines(ROUTER) || script.functions().any(|name| name.starts_with("tool_"));
+            let uses_defaults =
+                !declared.has_tools && settings.tools_dir.is_none() && (has_tool_functions || !has_other_things);
+            let mut capabilities = json!({});
+            if settings.tools_dir.is_some() {
+                capabilities["tools"] = json!({"listChanged": true});
+            } else if uses_defaults || declared.has_tools || settings.tools_file.is_some() {
+                capabilities["tools"] = json!({});
+            }
+            json::merge(&mut capabilities, declared.capabilities());
             let file = |named: &Option<_>, default: &str| {
                 named
                     .clone()
@@ -4473,7 +6268,10 @@ mod catalog {
                 generation: 0,
                 variables,
                 config_file: file(&settings.config_file, "config.json").filter(|_| declared.server.is_none()),
-                config: Config::read(&declared.server.unwrap_or(named), settings.tools_dir.is_some()),
+                config: Config::read(&declared.server.unwrap_or(named), &capabilities),
+                capabilities,
+                resources: declared.resources,
+                prompts: declared.prompts.into_iter().map(Rc::new).collect(),
                 tools_file: file(&settings.tools_file, "tools.json").filter(|_| !declared.has_tools),
                 own: declared.tools.into_iter().map(Rc::new).collect(),
                 providers: settings.tools_dir.as_deref().map(Providers::new),
@@ -4512,7 +6310,7 @@ mod catalog {
             if let Some(file) = &mut self.config_file
                 && file.refresh()
             {
-                self.config = Config::read(file.content().unwrap_or(&Value::Null), self.providers.is_some());
+                self.config = Config::read(file.content().unwrap_or(&Value::Null), &self.capabilities);
                 self.generation += 1;
             }
         }
@@ -4651,7 +6449,9 @@ mod catalog {
         }
 
         pub fn offers(&self, capability: &str) -> bool {
-            self.providers.is_some() || self.config.capabilities.get(capability).is_some()
+            // Servers on bash_mcp answer these with empty lists.
+            self.config.capabilities.get(capability).is_some()
+                || self.providers.is_some() && matches!(capability, "resources" | "prompts")
         }
 
         pub fn announces_changes(&self) -> bool {
@@ -4686,7 +6486,7 @@ mod exec {
     pub mod attach {
         //! `mcp_attach`: a file becomes a content block, kept in the call's directory until the call ends.
 
-        use crate::util::{json, text, uri};
+        use crate::util::{json, media, text, uri};
         use serde_json::{Value, json};
         use std::fs::File;
         use std::io::{self, Read, Write};
@@ -4697,20 +6497,14 @@ mod exec {
         const FILE: &str = "attachments";
         /// More than any reply holds.
         const TOO_MUCH: u64 = 10 << 20;
-        const TYPES: &str = "png=image/png jpg=image/jpeg jpeg=image/jpeg gif=image/gif webp=image/webp \
-            svg=image/svg+xml bmp=image/bmp wav=audio/wav mp3=audio/mpeg ogg=audio/ogg flac=audio/flac \
-            m4a=audio/mp4 txt=text/plain log=text/plain md=text/markdown csv=text/csv html=text/html \
-            css=text/css js=text/javascript json=application/json xml=application/xml \
-            yaml=application/yaml yml=application/yaml pdf=application/pdf zip=application/zip gz=application/gzip";
-
         /// With no `call_dir` there is no call, and the file is only checked.
-        pub fn add(call_dir: Option<&Path>, path: &Path, mime: Option<&str>) -> Result<(), String> {
+        pub fn add(call_dir: Option<&Path>, path: &Path, mime: Option<&str>, uri: Option<&str>) -> Result<(), String> {
             if path == Path::new("/dev/stdin") || path == Path::new("/dev/fd/0") {
                 return Err("cannot read stdin; give a file, or <(command)".into());
             }
             let bytes = read_start(path)
                 .map_err(|error| format!("cannot read {}: {}", path.display(), text::reason(&error)))?;
-            let line = json::text(&block(path, bytes, mime)) + "\n";
+            let line = json::text(&block(path, &bytes, mime, uri)) + "\n";
             let refusal = format!(
                 "{} is too large to attach; a reply holds under 10 MiB, and base64 adds a third.",
                 path.display()
@@ -4719,11 +6513,24 @@ mod exec {
             if let Some(call_dir) = call_dir {
                 // A refusal is recorded too, so that it fails the call whatever the tool does next.
                 let line = if fits { line } else { json::text(&refusal.as_str().into()) + "\n" };
-                let file = File::options().append(true).create(true).open(call_dir.join(FILE));
-                file.and_then(|mut file| file.write_all(line.as_bytes()))
-                    .map_err(|error| format!("cannot keep the file: {}", text::reason(&error)))?;
+                append(call_dir, &line)?;
             }
             if fits { Ok(()) } else { Err(refusal) }
+        }
+
+        /// `mcp_message`. In the file, a message is a block within a role.
+        pub fn add_message(call_dir: Option<&Path>, role: &str, text: &str) -> Result<(), String> {
+            if !matches!(role, "user" | "assistant") {
+                return Err(format!("the role must be user or assistant, not {}", text::clip(role, 80)));
+            }
+            let line = json::text(&json!({"role": role, "content": {"type": "text", "text": text}})) + "\n";
+            call_dir.map_or(Ok(()), |call_dir| append(call_dir, &line))
+        }
+
+        fn append(call_dir: &Path, line: &str) -> Result<(), String> {
+            let file = File::options().append(true).create(true).open(call_dir.join(FILE));
+            file.and_then(|mut file| file.write_all(line.as_bytes()))
+                .map_err(|error| format!("cannot keep it: {}", text::reason(&error)))
         }
 
         pub fn read(call_dir: &Path) -> Vec<u8> {
@@ -4748,57 +6555,24 @@ mod exec {
             Ok(bytes)
         }
 
-        fn block(path: &Path, bytes: Vec<u8>, mime: Option<&str>) -> Value {
-            let extension = path.extension().map(|extension| extension.to_string_lossy().to_lowercase());
-            let known = TYPES
-                .split(' ')
-                .filter_map(|pair| pair.split_once('='))
-                .find(|(key, _)| Some(*key) == extension.as_deref());
-            let named = mime.or(known.map(|(_, mime)| mime));
+        fn block(path: &Path, bytes: &[u8], mime: Option<&str>, uri: Option<&str>) -> Value {
+            let named = mime.or(media::type_by_name(path));
             // A host passes an image on to its model, which refuses the whole conversation if the type is wrong.
-            let image = image_type(&bytes).filter(|_| mime.is_none_or(|mime| mime.starts_with("image/")));
-            match (image, named) {
-                (Some(mime), _) => return json!({"type": "image", "data": base64(&bytes), "mimeType": mime}),
+            match (media::image_type(bytes).filter(|_| mime.is_none_or(|mime| mime.starts_with("image/"))), named) {
+                (Some(mime), _) => json!({"type": "image", "data": media::base64(bytes), "mimeType": mime}),
                 (_, Some(mime)) if mime.starts_with("audio/") => {
-                    return json!({"type": "audio", "data": base64(&bytes), "mimeType": mime});
+                    json!({"type": "audio", "data": media::base64(bytes), "mimeType": mime})
                 }
-                _ => {}
+                _ => {
+                    let own = || {
+                        format!(
+                            "file://{}",
+                            uri::encode(std::path::absolute(path).unwrap_or(path.into()).as_os_str().as_bytes())
+                        )
+                    };
+                    json!({"type": "resource", "resource": media::contents(&uri.map_or_else(own, Into::into), bytes, named)})
+                }
             }
-            let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
-            let is_false = |mime: &&str| {
-                ["png", "jpeg", "jpg", "gif", "webp"].iter().any(|kind| mime.strip_prefix("image/") == Some(kind))
-            };
-            let plain = if text.is_some() { "text/plain" } else { "application/octet-stream" };
-            let mime = named.filter(|mime| !is_false(mime)).unwrap_or(plain);
-            let address = uri::encode(std::path::absolute(path).unwrap_or(path.into()).as_os_str().as_bytes());
-            let (member, content) = text.map_or_else(|| ("blob", base64(&bytes)), |text| ("text", text.to_owned()));
-            json!({"type": "resource", "resource": {"uri": format!("file://{address}"), "mimeType": mime, member: content}})
-        }
-
-        /// The four types that every model takes, by their first bytes.
-        fn image_type(bytes: &[u8]) -> Option<&'static str> {
-            match bytes {
-                [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
-                [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
-                // A GIF's signature is plain text, but no GIF is free of NULs.
-                [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', rest @ ..] if rest.contains(&0) => Some("image/gif"),
-                [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
-                _ => None,
-            }
-        }
-
-        fn base64(bytes: &[u8]) -> String {
-            const DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-            let mut text = String::with_capacity(bytes.len().div_ceil(3) * 4);
-            for chunk in bytes.chunks(3) {
-                let bits =
-                    chunk.iter().zip([16, 8, 0]).fold(0, |bits, (byte, shift)| bits | usize::from(*byte) << shift);
-                text.extend(
-                    (0..4)
-                        .map(|at| if at <= chunk.len() { char::from(DIGITS[bits >> (18 - 6 * at) & 63]) } else { '=' }),
-                );
-            }
-            text
         }
     }
 
@@ -4888,7 +6662,7 @@ mod exec {
 
         /// How many handles may wait for that thread.
         pub(super) fn max_unclosed() -> usize {
-            sys::max_open_files() / 32
+            (sys::max_open_files() / 32).min(32)
         }
 
         /// If that thread is behind, or could not start, the handle is closed here after all.
@@ -4965,7 +6739,18 @@ mod exec {
         const PROVIDER_END: usize = 16 << 20;
         const MARKER_ROOM: usize = 64;
 
+        /// What the output is for.
+        #[derive(Clone, Copy, PartialEq)]
+        pub enum Form {
+            Text,
+            /// A provider's result.
+            Json,
+            /// It keeps its NULs.
+            Bytes,
+        }
+
         pub struct Capture {
+            form: Form,
             bytes: Vec<u8>,
             /// How much is kept at each end.
             end: usize,
@@ -4976,15 +6761,16 @@ mod exec {
 
         impl Default for Capture {
             fn default() -> Capture {
-                Capture::new(false)
+                Capture::new(Form::Text)
             }
         }
 
         impl Capture {
-            pub fn new(is_provider: bool) -> Capture {
+            pub fn new(form: Form) -> Capture {
                 Capture {
                     bytes: Vec::new(),
-                    end: if is_provider { PROVIDER_END } else { END },
+                    form,
+                    end: if form == Form::Json { PROVIDER_END } else { END },
                     left_out: 0,
                     has_grown_pipe: false,
                 }
@@ -5007,7 +6793,7 @@ mod exec {
 
             /// Drops the NULs among the bytes from `start` on, and the middle of what has grown too long.
             fn absorb(&mut self, start: usize) {
-                if sys::find(0, &self.bytes[start..]).is_some() {
+                if self.form != Form::Bytes && sys::find(0, &self.bytes[start..]).is_some() {
                     let mut fresh = self.bytes.split_off(start);
                     fresh.retain(|byte| *byte != 0);
                     self.bytes.append(&mut fresh);
@@ -5497,7 +7283,7 @@ mod exec {
         use super::group::{self, Backoff, GRACE, Group, Groups, Session};
         use super::lane::{Lane, News};
         use super::pipe::Pipe;
-        use super::{Capture, Ending, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
+        use super::{Capture, Ending, Form, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
         use crate::shell::{self, Command, Direction, ErrorSite, Inputs, Script};
         use crate::sys::{Poll, clock};
         use crate::util::{log, text};
@@ -5537,6 +7323,8 @@ mod exec {
             spec: JobSpec,
             phase: Phase,
             deadline: Option<Instant>,
+            /// Of its timeout, while that is paused.
+            time_left: Option<Duration>,
             /// When to look again whether the groups are empty; nothing announces that.
             backoff: Backoff,
             groups: Groups,
@@ -5582,6 +7370,7 @@ mod exec {
                     id,
                     phase: Phase::Waiting,
                     deadline: spec.timeout.and_then(|limit| clock::now().checked_add(limit)),
+                    time_left: None,
                     backoff: Backoff::new(),
                     groups: Groups::default(),
                     call_dir: None,
@@ -5657,13 +7446,15 @@ mod exec {
                     None => self.call_dir.insert(created?).path.clone(),
                 };
                 spec.files.drain(..).try_for_each(|(name, content)| fs::write(call_dir.join(name), content))?;
-                let is_provider = matches!(spec.command, Command::Program { .. });
                 for (index, is_wanted) in
                     [self.cancelled.is_none(), spec.splits_stderr, spec.has_before_hook].iter().enumerate()
                 {
                     if *is_wanted {
                         let fifo = shell.uses_fifos.then(|| call_dir.join(format!("stream{index}")));
-                        self.streams[index] = Some((Pipe::new(Direction::FromShell, fifo)?, Capture::new(is_provider)));
+                        self.streams[index] = Some((
+                            Pipe::new(Direction::FromShell, fifo)?,
+                            Capture::new(if index == 0 { spec.stdout } else { Form::Text }),
+                        ));
                     }
                 }
                 let inputs = match self.inputs.take() {
@@ -5683,6 +7474,7 @@ mod exec {
                     before_hook: endpoint(2).map(|output| (spec.name.as_str(), output)),
                     wants_progress: spec.wants_progress,
                     errexit: spec.errexit,
+                    capabilities: &spec.capabilities,
                 };
                 Ok((job.encode(script)?, call_dir))
             }
@@ -5692,8 +7484,25 @@ mod exec {
                 self.phase = Phase::Ended;
             }
 
-            pub fn cancel(&mut self) {
-                self.stop(Ending::NotRun("it was cancelled".into()));
+            pub fn cancel(&mut self, cause: &'static str) {
+                self.stop(Ending::Stopped(cause));
+            }
+
+            pub fn set_paused(&mut self, is_paused: bool) {
+                match self.phase {
+                    Phase::Running if is_paused => {
+                        self.time_left = self
+                            .deadline
+                            .take()
+                            .map(|due| due.saturating_duration_since(clock::now()))
+                            .or(self.time_left);
+                    }
+                    Phase::Running => {
+                        self.deadline =
+                            self.time_left.take().and_then(|left| clock::now().checked_add(left)).or(self.deadline)
+                    }
+                    _ => {}
+                }
             }
 
             pub fn watch(&self, poll: &mut Poll) {
@@ -5739,7 +7548,7 @@ mod exec {
             pub fn cancel_hook_ended(&mut self, ending: &Ending) {
                 let (hook, name) = (self.spec.cancel_hook.as_deref().unwrap_or_default(), &self.spec.name);
                 match ending {
-                    Ending::Exited(0) => {}
+                    Ending::Exited(0) | Ending::Stopped(_) => {}
                     Ending::Exited(status) => {
                         log::warn(format_args!("Cancel hook {hook} for {name} exited with status {status}"))
                     }
@@ -5875,13 +7684,14 @@ mod exec {
         //! A lane is used only while it is known to be clean. One whose worker was killed
         //! exits, so that no half-read job or half-made request reaches the next call.
 
-        use super::JobId;
         use super::call_dir::CallDir;
         use super::channel::Channel;
         use super::group::{GRACE, Group, Groups, PidMark, Session};
         use super::pipe::Pipe;
+        use super::question::Asker;
         use super::server_shell::ServerShell;
-        use crate::shell::{Direction, ErrorSite, LanePipes, Notice, Order, ProgressReport, Records, Report, Script};
+        use super::{Event, JobId};
+        use crate::shell::{Direction, ErrorSite, LanePipes, Notice, Order, Records, Report, Script};
         use crate::sys::{Pid, Poll};
         use crate::util::log;
         use std::fs::File;
@@ -5900,7 +7710,8 @@ mod exec {
             /// The command has returned, and nothing can follow: the worker has no trap, and is alone in its group.
             ReturnedAlone(i32),
             BeforeHookReturned(i32),
-            Progress(ProgressReport),
+            /// For whoever started the job.
+            Event(Event),
             Errexit(ErrorSite),
             LaneLost,
         }
@@ -6119,7 +7930,11 @@ mod exec {
                         News::ReturnedAlone(status)
                     }
                     Notice::BeforeHookReturned { status } => News::BeforeHookReturned(status),
-                    Notice::Progress { job: id, report } if id == job.id => News::Progress(report),
+                    Notice::Progress { job: id, report } if id == job.id => News::Event(Event::Progress(report)),
+                    Notice::Log { job: id, level, message } if id == job.id => News::Event(Event::Log(level, message)),
+                    Notice::ResourceChanged { uri } => News::Event(Event::ResourceChanged(uri)),
+                    Notice::Question { job: id, key } if id == job.id => Asker::find(&job.call_dir, key)
+                        .map(|(asker, question)| News::Event(Event::Question(asker, question)))?,
                     Notice::Errexit { job: id, site } if id == job.id => News::Errexit(site),
                     Notice::Stray => {
                         job.mark = None;
@@ -6244,7 +8059,6 @@ mod exec {
             }
 
             pub fn watch(&self, poll: &mut Poll, wants_worker: bool) {
-                self.shell.watch(poll);
                 poll.until(self.closed_at.map(|closed_at| closed_at + GRACE));
                 self.lanes.iter().for_each(|lane| lane.watch(poll, wants_worker));
             }
@@ -6392,6 +8206,104 @@ mod exec {
         }
     }
 
+    pub mod question {
+        //! Carries a question from a process of a call to the running helper, and the reply back.
+        //!
+        //! Both go by file. The asker waits on a FIFO of its own, so any number can wait at once.
+
+        use crate::shell::Caller;
+        use crate::sys::{self, Poll};
+        use crate::util::json;
+        use serde_json::{Map, Value, json};
+        use std::fs::{self, File};
+        use std::io::{self, Write};
+        use std::os::unix::fs::OpenOptionsExt;
+        use std::path::{Path, PathBuf};
+        use std::time::{Duration, Instant};
+
+        pub struct Question {
+            /// By key, each a `method` and its `params`.
+            pub requests: Map<String, Value>,
+            /// Whether the author wrote the requests, and so chose to need what they need.
+            pub is_general: bool,
+        }
+
+        pub enum Reply {
+            /// Under the requests' keys.
+            Results(Map<String, Value>),
+            /// The person said no, in a way that gave no result.
+            Refused,
+            /// Why there is no answer.
+            Failed(String),
+        }
+
+        /// A process that waits for its reply.
+        pub struct Asker {
+            fifo: File,
+            file: PathBuf,
+        }
+
+        /// Blocks until there is a reply, or the call has ended.
+        pub fn ask(caller: &Caller, Question { requests, is_general }: Question) -> io::Result<Reply> {
+            let key = sys::random();
+            let (file, fifo_path) = paths(&caller.call_dir, key);
+            fs::write(&file, json::text(&json!({"requests": requests, "is_general": is_general})))?;
+            sys::make_fifo(&fifo_path)?;
+            let fifo = File::options().read(true).write(true).open(&fifo_path)?;
+            caller.announce_question(key)?;
+            while sys::unread(&fifo) == 0 {
+                fs::metadata(&fifo_path)?;
+                let mut poll = Poll::new();
+                poll.read(&fifo);
+                poll.until(Some(Instant::now() + Duration::from_secs(1)));
+                poll.sleep();
+            }
+            let reply = json::parse(fs::read(&file)?).unwrap_or_default();
+            [file, fifo_path].iter().try_for_each(fs::remove_file)?;
+            Ok(match (reply["results"].as_object(), reply["failed"].as_str()) {
+                (Some(results), _) => Reply::Results(results.clone()),
+                _ if reply["refused"] == true => Reply::Refused,
+                (_, cause) => Reply::Failed(cause.unwrap_or("its answer could not be read").into()),
+            })
+        }
+
+        impl Asker {
+            /// None if it has gone already.
+            pub fn find(call_dir: &Path, key: u64) -> Option<(Asker, Question)> {
+                let (file, fifo) = paths(call_dir, key);
+                let fifo = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(fifo).ok()?;
+                let (mut stored, asker) =
+                    (fs::read(&file).ok().and_then(|text| json::parse(text).ok()), Asker { fifo, file });
+                let Some(Value::Object(requests)) =
+                    stored.as_mut().and_then(|stored| stored.get_mut("requests")).map(Value::take)
+                else {
+                    asker.reply(Reply::Failed("the question could not be read".into()));
+                    return None;
+                };
+                Some((asker, Question { requests, is_general: stored?["is_general"] == true }))
+            }
+
+            pub fn is_gone(&self) -> bool {
+                sys::has_no_reader(&self.fifo)
+            }
+
+            pub fn reply(mut self, reply: Reply) {
+                let reply = match reply {
+                    Reply::Results(results) => json!({"results": results}),
+                    Reply::Refused => json!({"refused": true}),
+                    Reply::Failed(cause) => json!({"failed": cause}),
+                };
+                // If the file cannot be written, the asker finds no results in it.
+                let _ = fs::write(&self.file, json::text(&reply));
+                let _ = self.fifo.write(b"!");
+            }
+        }
+
+        fn paths(call_dir: &Path, key: u64) -> (PathBuf, PathBuf) {
+            (call_dir.join(format!("question.{key}")), call_dir.join(format!("asker.{key}")))
+        }
+    }
+
     pub mod requests {
         //! Answers the shim's small functions, in the running helper or in one started for the purpose.
 
@@ -6419,9 +8331,17 @@ mod exec {
                     .collect::<Result<_, _>>()
                     .map(printing)
                     .map_err(fails_as(1, "mcp_json")),
-                Request::Attach { call_dir, path, mime } => attach::add(call_dir.as_deref(), &path, mime.as_deref())
+                Request::Message { call_dir, role, text } => attach::add_message(call_dir.as_deref(), &role, &text)
                     .map(|()| Answer::success())
-                    .map_err(fails_as(1, "mcp_attach")),
+                    .map_err(fails_as(2, "mcp_message")),
+                Request::Question { function, .. } => {
+                    Err(Answer::failure(2, &function, "this helper cannot wait".into()))
+                }
+                Request::Attach { call_dir, path, mime, uri } => {
+                    attach::add(call_dir.as_deref(), &path, mime.as_deref(), uri.as_deref())
+                        .map(|()| Answer::success())
+                        .map_err(fails_as(1, "mcp_attach"))
+                }
                 Request::Response { id, result } => {
                     let result = parse("result", &result).map(|result| json::text(&result));
                     reply(&id, "result", result).map_err(fails_as(2, "create_response"))
@@ -6433,7 +8353,7 @@ mod exec {
                 }
                 Request::ReadJsonFile { path } => json_file::read_object(&path)
                     .map(printing)
-                    .map_err(|unreadable| Answer::logged_failure(&unreadable.summary)),
+                    .map_err(|unreadable| Answer::logging("ERROR", &unreadable.summary, 1)),
                 Request::Notice { call_dir, record } => {
                     Ok(call_dir.map_or_else(Answer::success, |call_dir| Answer::storing(&record, &call_dir)))
                 }
@@ -6463,25 +8383,20 @@ mod exec {
         use super::job::Job;
         use super::lane::News;
         use super::lanes::Lanes;
-        use super::{JobId, JobSpec, Outcome, ServerShell, call_dir};
-        use crate::shell::{ProgressReport, Script};
+        use super::question::Reply;
+        use super::{Event, JobId, JobSpec, ServerShell, call_dir};
+        use crate::shell::Script;
         use crate::sys::{self, Poll};
         use std::collections::VecDeque;
         use std::fs::File;
         use std::rc::Rc;
 
-        /// A lane's eight descriptors, and a job's: both ends of three pipes, and its directory.
-        const FILES_PER_LANE: usize = 15;
+        /// A lane's eight descriptors, and a job's: both ends of three pipes, its directory, and an asker.
+        const FILES_PER_LANE: usize = 16;
         /// A lane that only runs cancel hooks.
         const FILES_PER_SPARE: usize = 9;
         /// Our streams, and what we inherit or open for a moment.
         const OTHER_FILES: usize = 32;
-
-        pub enum Event {
-            Progress(ProgressReport),
-            /// Its output is final, and nothing of it is left: no file, and no process but an exiting worker.
-            Ended(Box<Outcome>),
-        }
 
         pub struct Runner {
             lanes: Lanes,
@@ -6497,7 +8412,7 @@ mod exec {
 
         impl Runner {
             pub fn new(shell: ServerShell, script: Rc<Script>, session: Session, max_parallel: usize) -> Runner {
-                let (files, max_drained) = (sys::max_open_files(), sys::max_open_files() / 8);
+                let (files, max_drained) = (sys::max_open_files(), (sys::max_open_files() / 8).min(128));
                 let free = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed());
                 let has_cancel_hooks = script.functions().any(|name| name.ends_with("_cancel"));
                 let capacity = (free / (FILES_PER_LANE + if has_cancel_hooks { FILES_PER_SPARE } else { 0 })).max(1);
@@ -6518,9 +8433,14 @@ mod exec {
             }
 
             /// Its cancel hook still runs, and it still ends with an event.
-            pub fn cancel(&mut self, id: JobId) {
-                self.jobs.iter_mut().filter(|job| job.id == id).for_each(Job::cancel);
+            pub fn cancel(&mut self, id: JobId, cause: &'static str) {
+                self.jobs.iter_mut().filter(|job| job.id == id).for_each(|job| job.cancel(cause));
                 self.has_work = true;
+            }
+
+            /// Stops or restarts the job's timeout.
+            pub fn set_paused(&mut self, id: JobId, is_paused: bool) {
+                self.jobs.iter_mut().filter(|job| job.id == id).for_each(|job| job.set_paused(is_paused));
             }
 
             /// Whether `advance` has work that no stream or deadline will announce.
@@ -6546,6 +8466,10 @@ mod exec {
                 self.lanes.shell.dismiss(status, signal, &self.lanes.script);
             }
 
+            pub fn watch_shell(&self, poll: &mut Poll) {
+                self.lanes.shell.watch(poll);
+            }
+
             pub fn watch(&self, poll: &mut Poll) {
                 self.lanes.watch(poll, self.jobs.iter().any(Job::is_waiting));
                 self.jobs.iter().for_each(|job| job.watch(poll));
@@ -6562,7 +8486,13 @@ mod exec {
                 self.drain(open_pipes);
                 for (id, news) in news {
                     match (news, self.jobs.iter_mut().find(|job| job.id == id)) {
-                        (News::Progress(report), _) => self.events.push((id, Event::Progress(report))),
+                        // A cancel hook has nobody to ask.
+                        (News::Event(Event::Question(asker, _)), Some(job)) if job.cancel_hook_of().is_some() => {
+                            asker.reply(Reply::Failed("the call has been cancelled".into()));
+                        }
+                        (News::Event(event), job) => {
+                            self.events.push((job.and_then(|job| job.cancel_hook_of()).unwrap_or(id), event))
+                        }
                         (news, Some(job)) => job.hear(news),
                         (_, None) => {}
                     }
@@ -6853,11 +8783,12 @@ mod exec {
         }
     }
 
-    pub use capture::Capture;
-    pub use runner::{Event, Runner};
+    pub use capture::{Capture, Form};
+    pub use runner::Runner;
     pub use server_shell::ServerShell;
 
-    use crate::shell::{Command, ErrorSite};
+    use crate::shell::{Command, ErrorSite, Level, ProgressReport};
+    use question::{Asker, Question};
     use std::mem;
     use std::time::Duration;
 
@@ -6876,6 +8807,9 @@ mod exec {
         pub splits_stderr: bool,
         pub wants_progress: bool,
         pub errexit: bool,
+        /// What its client has declared.
+        pub capabilities: Vec<String>,
+        pub stdout: Form,
         pub timeout: Option<Duration>,
         /// The name and content of each file to put in the call's directory.
         pub files: Vec<(String, String)>,
@@ -6893,15 +8827,28 @@ mod exec {
                 splits_stderr: false,
                 wants_progress: false,
                 errexit: false,
+                capabilities: Vec::new(),
+                stdout: Form::Text,
                 timeout: None,
                 files: Vec::new(),
             }
         }
     }
 
+    pub enum Event {
+        Progress(ProgressReport),
+        Log(Level, String),
+        ResourceChanged(String),
+        Question(Asker, Question),
+        /// Its output is final, and nothing of it is left: no file, and no process but an exiting worker.
+        Ended(Box<Outcome>),
+    }
+
     pub enum Ending {
         Exited(i32),
         TimedOut(Duration),
+        /// We ended it, for this reason.
+        Stopped(&'static str),
         NotRun(String),
     }
 
@@ -6945,11 +8892,110 @@ mod shell {
     //! The shell writes records, and reads Bash in which all data is quoted. Nothing outside
     //! this folder writes Bash, or knows a private name of the shim.
 
+    mod answer {
+        //! How we answer a script's functions.
+
+        use super::notice::stored_name;
+        use super::syntax::quote;
+        use super::{MAX_INLINE, Record, frame, shorten, variables, write_file};
+        use std::path::Path;
+
+        /// Code that has the asking function assign, print and return.
+        pub struct Answer(String);
+
+        impl Answer {
+            pub fn success() -> Answer {
+                Answer::assigning(String::new())
+            }
+
+            pub fn printing(line: &str) -> Answer {
+                let mut code = String::new();
+                variables::assign_text(&mut code, "_mcp_output", line);
+                Answer::then(code, r#"builtin printf '%s\n' "$_mcp_output"||builtin return"#)
+            }
+
+            /// `code` comes from `variables::assign`. What it leaves to do stands.
+            pub fn assigning(mut code: String) -> Answer {
+                code.insert_str(0, "_mcp_then='((1))'\n");
+                Answer(code)
+            }
+
+            pub fn failure(status: u8, function: &str, message: String) -> Answer {
+                let line = quote(format!("{function}: {message}").replace('\0', "\\0"));
+                Answer::then(
+                    String::new(),
+                    &format!("builtin printf '%s\\n' {line} >&2||builtin true;builtin return {status}"),
+                )
+            }
+
+            pub fn logging(level: &str, line: &str, status: u8) -> Answer {
+                Answer::then(
+                    String::new(),
+                    &format!("_mcp_log {} {};builtin return {status}", quote(level), quote(line)),
+                )
+            }
+
+            /// Has the asker read this JSON as `mcp_args` does, and then give the answer `last`, which may not assign.
+            pub fn reading(json: &str, specs: &[String], last: Answer) -> Answer {
+                let mut code = String::new();
+                variables::assign_text(&mut code, "_mcp_output", json);
+                let specs: Vec<_> = specs.iter().map(quote).collect();
+                let read = format!("_mcp_ask mcp_args \"$_mcp_output\" {}||builtin return 2", specs.join(" "));
+                Answer::then(code, &format!("{read}\n{}\nbuiltin eval \"$_mcp_then\"", last.0))
+            }
+
+            /// Leaves a notice in a file, and has the asker tell the running helper so.
+            pub fn storing(notice: &Record, call_dir: &Path) -> Answer {
+                let key = crate::sys::random();
+                let content = [notice.kind.as_bytes(), &notice.fields.join(&0), b"", b""].join(&0);
+                match write_file(call_dir, &stored_name(key), &content) {
+                    Ok(_) => Answer::then(String::new(), &format!("_mcp_notify stored key={key}")),
+                    Err(_) => Answer::success(),
+                }
+            }
+
+            /// Has the asker ask again, with the items of these arrays after its words. `_mcp_ends` marks where.
+            pub(super) fn wanting_arrays<'a>(names: impl Iterator<Item = &'a str>) -> Answer {
+                let append =
+                    |name| format!("builtin set -- \"$@\" ${{{name}[@]+\"${{{name}[@]}}\"}};_mcp_ends+=\" $#\";");
+                let appends: String = names.map(append).collect();
+                Answer::then(
+                    String::new(),
+                    &format!("builtin local IFS=' ' _mcp_ends=\"$#\";{appends}_mcp_ask \"$@\"||builtin return"),
+                )
+            }
+
+            /// `last` runs once the asker has let go of the lane's pipes.
+            fn then(mut code: String, last: &str) -> Answer {
+                code.extend(["\n_mcp_then=", &quote(last)]);
+                Answer(code)
+            }
+
+            /// For the stdout of a helper that was started to answer.
+            pub fn into_code(self) -> String {
+                self.0
+            }
+
+            /// For a lane's pipe. A long answer with nowhere to go is left out, so the asker starts a helper.
+            pub fn encode(self, call_dir: Option<&Path>, lane: u64) -> String {
+                let code = match call_dir {
+                    _ if self.0.len() <= MAX_INLINE => Some(self.0),
+                    // A cancel hook shares the folder from another lane. The file goes with its call, which a late asker can outlive.
+                    Some(folder) => shorten(self.0, 0, folder, &format!("answer{lane}"))
+                        .ok()
+                        .map(|code| code + " 2>/dev/null||builtin true"),
+                    None => None,
+                };
+                frame(&code.unwrap_or_default())
+            }
+        }
+    }
+
     mod job {
         //! What a worker is told: its streams, its variables and its command.
 
         use super::syntax::{quote, quote_path};
-        use super::{Endpoint, MAX_INLINE, ROUTER, Script, frame, shorten, write_file};
+        use super::{COMPLETER, Endpoint, MAX_INLINE, ROUTER, Script, frame, shorten, write_file};
         use std::io;
         use std::path::{Path, PathBuf};
 
@@ -6961,6 +9007,11 @@ mod shell {
             Function(String),
             /// The script's router, for this tool.
             Router(String),
+            /// The script's `mcp_complete`, for this parameter of this prompt or resource.
+            Completer {
+                name: String,
+                parameter: String,
+            },
             Program {
                 path: PathBuf,
                 word: String,
@@ -6999,6 +9050,8 @@ mod shell {
             pub before_hook: Option<(&'a str, &'a Endpoint)>,
             pub wants_progress: bool,
             pub errexit: bool,
+            /// For `mcp_supports`.
+            pub capabilities: &'a [String],
         }
 
         impl Job<'_> {
@@ -7016,16 +9069,25 @@ mod shell {
                 if self.wants_progress {
                     code += " _mcp_wants_progress=1";
                 }
+                if !self.capabilities.is_empty() {
+                    code.extend([" _mcp_capabilities=", &quote(self.capabilities.join(" "))]);
+                }
                 let flags = &script.flags_for_tools;
-                let mut set_flags = String::new();
-                if self.errexit {
-                    set_flags += "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\"' ERR;builtin set -eE";
+                // The lane has set our ERR trap, and `errtrace` to pass it down.
+                let untrap = if script.has_errtrace {
+                    "builtin trap - ERR;builtin set"
+                } else {
+                    "builtin trap - ERR;builtin set +E"
+                };
+                let set = if self.errexit && self.before_hook.is_none() { "builtin set -e" } else { untrap };
+                code.extend(["\n", set, " -- ", &self.command_words()]);
+                let mut prepare = self.inputs.variables.clone();
+                if self.errexit && self.before_hook.is_some() {
+                    prepare += "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\"' ERR;builtin set -eE";
                 }
                 if !flags.is_empty() {
-                    set_flags += &format!("\nbuiltin set -{flags}");
+                    prepare += &format!("\nbuiltin set -{flags}");
                 }
-                code.extend(["\nbuiltin set -- ", &self.command_words()]);
-                let prepare = format!("{}{set_flags}", self.inputs.variables);
                 code += &match self.before_hook {
                     None => format!("\n{prepare}"),
                     // Put off, so that the hook cannot change a parameter by accident.
@@ -7042,6 +9104,9 @@ mod shell {
                 match self.command {
                     Command::Function(name) => quote(name),
                     Command::Router(tool) => format!("{ROUTER} {}", quote(tool)),
+                    Command::Completer { name, parameter } => {
+                        format!("{COMPLETER} {} {}", quote(name), quote(parameter))
+                    }
                     Command::Program { path, word } => {
                         // A hook may leave an EXIT trap, which needs the shell to outlive the program.
                         let exec = if self.before_hook.is_some() { "" } else { "builtin exec " };
@@ -7049,6 +9114,178 @@ mod shell {
                     }
                 }
             }
+        }
+    }
+
+    mod notice {
+        //! What the processes of a call tell us without waiting.
+
+        use super::{Record, Records, Script};
+        use crate::sys;
+        use crate::util::text;
+        use std::io::{self, Write};
+        use std::path::{Path, PathBuf};
+
+        pub enum Notice {
+            /// Wants a `Ticket`.
+            Knock,
+            /// Is done with the pipes that `Ticket::Granted` gave it.
+            Release,
+            BeforeHookReturned {
+                status: i32,
+            },
+            /// The command has returned. Comes after `Stray` if the worker has a trap yet to run.
+            Returned {
+                status: i32,
+            },
+            Progress {
+                job: u64,
+                report: ProgressReport,
+            },
+            Stderr {
+                line: String,
+            },
+            Unwritable {
+                path: PathBuf,
+            },
+            Errexit {
+                job: u64,
+                site: ErrorSite,
+            },
+            Log {
+                job: u64,
+                level: Level,
+                message: String,
+            },
+            ResourceChanged {
+                uri: String,
+            },
+            /// A helper waits with a question, in files that have this key in their names.
+            Question {
+                job: u64,
+                key: u64,
+            },
+            Stray,
+        }
+
+        /// The severity of `mcp_notify`, as syslog has them.
+        #[derive(Clone, Copy, PartialEq, PartialOrd)]
+        pub struct Level(usize);
+
+        impl Level {
+            pub const NAMES: [&str; 8] =
+                ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+            pub const INFO: Level = Level(1);
+
+            pub fn named(name: &str) -> Option<Level> {
+                Level::NAMES.iter().position(|known| *known == name).map(Level)
+            }
+
+            pub fn name(self) -> &'static str {
+                Level::NAMES[self.0]
+            }
+        }
+
+        /// The call that started this helper, and the way to the helper that runs it.
+        pub struct Caller {
+            pub call_dir: PathBuf,
+            job: u64,
+            notices: i32,
+        }
+
+        impl Caller {
+            pub(super) fn decode(record: &Record) -> Option<Caller> {
+                Some(Caller {
+                    call_dir: record.path("call_dir")?,
+                    job: record.number("job")?,
+                    notices: record.number("notices")?,
+                })
+            }
+
+            pub fn announce_question(&self, key: u64) -> io::Result<()> {
+                sys::duplicate(self.notices)?
+                    .write_all(format!("\0\0question\0job={}\0key={key}\0\0", self.job).as_bytes())
+            }
+        }
+
+        /// The command at which errexit ended a tool.
+        pub struct ErrorSite {
+            pub function: String,
+            /// None if it was a function's `return`, where Bash does not name the call.
+            pub command: Option<String>,
+            file: String,
+            line: usize,
+        }
+
+        impl ErrorSite {
+            /// `FILE:LINE`, unless Bash may have got it wrong, as it often does before 5.0.
+            pub fn place(&self, script: &Script) -> Option<String> {
+                let has_command = || {
+                    let source = Path::new(&self.file).is_file().then(|| std::fs::read(&self.file).ok())??;
+                    let line = text::decode(source.split(|byte| *byte == b'\n').nth(self.line.checked_sub(1)?)?);
+                    Some(line.contains(self.command.as_ref()?.split(' ').next()?))
+                };
+                (script.bash_version >= 500 || has_command()?).then(|| format!("{}:{}", self.file, self.line))
+            }
+        }
+
+        /// The arguments of `mcp_progress`.
+        pub struct ProgressReport {
+            pub done: String,
+            pub total: String,
+            pub message: String,
+        }
+
+        impl Notice {
+            /// `call_dir` is where a long notice may have been stored.
+            pub fn decode(record: Record, call_dir: Option<&Path>) -> Option<Notice> {
+                let text = |name| record.text(name).into_owned();
+                Some(match record.kind.as_str() {
+                    "knock" => Notice::Knock,
+                    "release" => Notice::Release,
+                    "hook" => Notice::BeforeHookReturned { status: record.number("status")? },
+                    "returned" => Notice::Returned { status: record.number("status")? },
+                    "progress" => {
+                        let report =
+                            ProgressReport { done: text("done"), total: text("total"), message: text("message") };
+                        Notice::Progress { job: record.number("job")?, report }
+                    }
+                    "stderr" => Notice::Stderr { line: text("line") },
+                    "log" => Notice::Log {
+                        job: record.number("job")?,
+                        level: Level::named(&text("level"))?,
+                        message: text("message"),
+                    },
+                    "changed" => Notice::ResourceChanged { uri: text("uri") },
+                    "question" => Notice::Question { job: record.number("job")?, key: record.number("key")? },
+                    "unwritable" => Notice::Unwritable { path: record.path("path")? },
+                    "errexit" => {
+                        let is_return = |command: &String| command.split(' ').next() == Some("return");
+                        let (function, command) = (text("function"), Some(text("command")).filter(|it| !is_return(it)));
+                        let site = ErrorSite { function, command, file: text("file"), line: record.number("line")? };
+                        Notice::Errexit { job: record.number("job")?, site }
+                    }
+                    "stored" => {
+                        let path = call_dir?.join(stored_name(record.number("key")?));
+                        let stored = std::fs::read(&path).ok()?;
+                        let _ = std::fs::remove_file(path);
+                        return Notice::decode(Records::of(stored).next()?, None);
+                    }
+                    _ => Notice::Stray,
+                })
+            }
+        }
+
+        pub(super) fn stored_name(key: u64) -> String {
+            format!("notice.{key}")
+        }
+
+        /// One byte, so that each asker reads a whole one.
+        #[derive(Clone, Copy)]
+        pub enum Ticket {
+            Granted = b'y' as isize,
+            /// The asker is to start a helper of its own.
+            Refused = b'n' as isize,
         }
     }
 
@@ -7109,7 +9346,9 @@ _mcp_describe() {
         builtin printf functions=
         # Each line is a write, so list only what matters where Bash was built with compgen.
         builtin compgen -A function tool_ 2>/dev/null || builtin declare -F
-        builtin declare -F mcp_before_tool_call mcp_route_tool_call exec || builtin true
+        [[ -z ${_mcp_declarations+set} ]] || builtin compgen -A function resource_ 2>/dev/null
+        [[ -z ${_mcp_declarations+set} ]] || builtin compgen -A function prompt_ 2>/dev/null
+        builtin declare -F mcp_before_tool_call mcp_route_tool_call mcp_complete exec || builtin true
         builtin printf '\0exit_trap='
         # A subshell is shown its parent's trap, which is the parent's to run.
         [[ $_mcp_mode != serve || $BASH_SUBSHELL != 0 || $_mcp_self != "$$" ]] || builtin trap -p EXIT
@@ -7239,7 +9478,10 @@ _mcp_start_lane() {
 _mcp_lane() {
     builtin local _mcp_code _mcp_woken='' _mcp_options _mcp_restore_options REPLY
     _mcp_set_up_lane
-    builtin trap - EXIT ERR
+    builtin trap - EXIT
+    # For jobs with errexit, which are the most. Any other undoes this.
+    builtin trap '_mcp_on_error $? "$BASH_COMMAND"' ERR
+    builtin set -E
     builtin set -m
     for (( ; ; )); do
         # Written out, so that no function of ours returns after the tool and fires its RETURN trap.
@@ -7279,7 +9521,7 @@ _mcp_lane() {
 
 _mcp_set_up_lane() {
     _mcp_notices=${_mcp_fds[4]} _mcp_requests=${_mcp_fds[5]} _mcp_answers=${_mcp_fds[6]} _mcp_tickets=${_mcp_fds[7]}
-    _mcp_call_dir='' _mcp_wants_progress='' _mcp_hook_output='' _mcp_is_guarding='' _mcp_is_old=''
+    _mcp_call_dir='' _mcp_wants_progress='' _mcp_capabilities='' _mcp_hook_output='' _mcp_is_guarding='' _mcp_is_old=''
     ((_mcp_bash >= 404)) || _mcp_is_old=1
     builtin unset _mcp_arguments TMOUT
     builtin export MCP_CALL_TMPDIR=
@@ -7638,118 +9880,15 @@ _mcp_on_error() {
     }
 
     mod request {
-        //! What a script's functions ask of us or tell us, and how we answer.
+        //! What a script's functions ask of us.
 
-        use super::syntax::{is_identifier, quote};
+        use super::syntax::is_identifier;
         use super::variables::{self, Target};
-        use super::{MAX_INLINE, Record, Records, Script, frame, shorten, write_file};
+        use super::{Answer, Caller, Level, Record};
         use crate::util::text;
         use std::ffi::OsStr;
         use std::os::unix::ffi::OsStrExt;
-        use std::path::{Path, PathBuf};
-
-        /// Sent without waiting for an answer.
-        pub enum Notice {
-            /// Wants a `Ticket`.
-            Knock,
-            /// Is done with the pipes that `Ticket::Granted` gave it.
-            Release,
-            BeforeHookReturned {
-                status: i32,
-            },
-            /// The command has returned. Comes after `Stray` if the worker has a trap yet to run.
-            Returned {
-                status: i32,
-            },
-            Progress {
-                job: u64,
-                report: ProgressReport,
-            },
-            Stderr {
-                line: String,
-            },
-            Unwritable {
-                path: PathBuf,
-            },
-            Errexit {
-                job: u64,
-                site: ErrorSite,
-            },
-            Stray,
-        }
-
-        /// The command at which errexit ended a tool.
-        pub struct ErrorSite {
-            pub function: String,
-            /// None if it was a function's `return`, where Bash does not name the call.
-            pub command: Option<String>,
-            file: String,
-            line: usize,
-        }
-
-        impl ErrorSite {
-            /// `FILE:LINE`, unless Bash may have got it wrong, as it often does before 5.0.
-            pub fn place(&self, script: &Script) -> Option<String> {
-                let has_command = || {
-                    let source = Path::new(&self.file).is_file().then(|| std::fs::read(&self.file).ok())??;
-                    let line = text::decode(source.split(|byte| *byte == b'\n').nth(self.line.checked_sub(1)?)?);
-                    Some(line.contains(self.command.as_ref()?.split(' ').next()?))
-                };
-                (script.bash_version >= 500 || has_command()?).then(|| format!("{}:{}", self.file, self.line))
-            }
-        }
-
-        /// The arguments of `mcp_progress`.
-        pub struct ProgressReport {
-            pub done: String,
-            pub total: String,
-            pub message: String,
-        }
-
-        impl Notice {
-            /// `call_dir` is where a long notice may have been stored.
-            pub fn decode(record: Record, call_dir: Option<&Path>) -> Option<Notice> {
-                let text = |name| record.text(name).into_owned();
-                Some(match record.kind.as_str() {
-                    "knock" => Notice::Knock,
-                    "release" => Notice::Release,
-                    "hook" => Notice::BeforeHookReturned { status: record.number("status")? },
-                    "returned" => Notice::Returned { status: record.number("status")? },
-                    "progress" => {
-                        let report =
-                            ProgressReport { done: text("done"), total: text("total"), message: text("message") };
-                        Notice::Progress { job: record.number("job")?, report }
-                    }
-                    "stderr" => Notice::Stderr { line: text("line") },
-                    "unwritable" => Notice::Unwritable { path: record.path("path")? },
-                    "errexit" => {
-                        let is_return = |command: &String| command.split(' ').next() == Some("return");
-                        let (function, command) = (text("function"), Some(text("command")).filter(|it| !is_return(it)));
-                        let site = ErrorSite { function, command, file: text("file"), line: record.number("line")? };
-                        Notice::Errexit { job: record.number("job")?, site }
-                    }
-                    "stored" => {
-                        let path = call_dir?.join(stored_name(record.number("key")?));
-                        let stored = std::fs::read(&path).ok()?;
-                        let _ = std::fs::remove_file(path);
-                        return Notice::decode(Records::of(stored).next()?, None);
-                    }
-                    _ => Notice::Stray,
-                })
-            }
-        }
-
-        fn stored_name(key: u64) -> String {
-            format!("notice.{key}")
-        }
-
-        /// One byte, so that each asker reads a whole one.
-        #[derive(Clone, Copy)]
-        pub enum Ticket {
-            Granted = b'y' as isize,
-            /// The asker is to start a helper of its own.
-            Refused = b'n' as isize,
-        }
+        use std::path::PathBuf;
 
         pub enum Request {
             Args {
@@ -7765,6 +9904,18 @@ _mcp_on_error() {
                 call_dir: Option<PathBuf>,
                 path: PathBuf,
                 mime: Option<String>,
+                uri: Option<String>,
+            },
+            Message {
+                call_dir: Option<PathBuf>,
+                role: String,
+                text: String,
+            },
+            /// `mcp_confirm`, `mcp_ask` or `mcp_request`.
+            Question {
+                function: String,
+                words: Vec<String>,
+                caller: Option<Caller>,
             },
             Response {
                 id: String,
@@ -7796,7 +9947,7 @@ _mcp_on_error() {
         }
 
         impl Request {
-            /// A request that is wrong or incomplete in itself gets its answer.
+            /// A request that is wrong, or that the shell itself can see to, gets its answer.
             pub fn decode(mut record: Record) -> Result<Request, Answer> {
                 let (function, call_dir) = (record.kind.clone(), record.path("call_dir"));
                 // The first word is the function's name again.
@@ -7812,6 +9963,14 @@ _mcp_on_error() {
                 let optional = |rest: &[String]| rest.first().filter(|word| !word.is_empty()).cloned();
                 let failure = |message| Answer::failure(1, &function, message);
                 let take = std::mem::take::<String>;
+                let notice = |kind: &str, fields: &[(&str, &str)]| {
+                    let fields = fields.iter().map(|(name, value)| format!("{name}={value}").into_bytes());
+                    let fields = fields.chain([[b"job=", record.bytes("job")].concat()]).collect();
+                    Request::Notice {
+                        call_dir: call_dir.clone(),
+                        record: Record { kind: kind.into(), fields, words: Vec::new() },
+                    }
+                };
                 Ok(match (function.as_str(), &mut record.word_texts()[..]) {
                     ("mcp_args", [document, specs @ ..]) => Request::Args {
                         document: take(document),
@@ -7819,9 +9978,30 @@ _mcp_on_error() {
                         bash_version: record.number("bash").unwrap_or_default(),
                     },
                     ("mcp_json", words) => Request::Json { fields: fields(&record.text("ends"), words)? },
-                    ("mcp_attach", [_, rest @ ..]) if rest.len() < 2 => {
-                        Request::Attach { call_dir, path: path(), mime: optional(rest) }
+                    ("mcp_attach", [_, rest @ ..]) if rest.len() < 3 => Request::Attach {
+                        call_dir,
+                        path: path(),
+                        mime: optional(rest),
+                        uri: optional(rest.get(1..).unwrap_or_default()),
+                    },
+                    ("mcp_message", [role, text]) => Request::Message { call_dir, role: take(role), text: take(text) },
+                    ("mcp_confirm" | "mcp_ask" | "mcp_request", words) => {
+                        Request::Question { words: words.into(), caller: Caller::decode(&record), function }
                     }
+                    ("mcp_notify", [level, message]) => match Level::named(&level.to_lowercase()) {
+                        None => {
+                            return Err(Answer::failure(
+                                2,
+                                &function,
+                                format!("the level must be one of {}", Level::NAMES.join(", ")),
+                            ));
+                        }
+                        Some(level) if call_dir.is_none() => {
+                            return Err(Answer::logging(&level.name().to_uppercase(), message, 0));
+                        }
+                        Some(level) => notice("log", &[("level", level.name()), ("message", message)]),
+                    },
+                    ("mcp_resource_changed", [uri]) => notice("changed", &[("uri", uri)]),
                     ("create_response", [id, result, ..]) => Request::Response { id: take(id), result: take(result) },
                     ("create_error_response", [id, code, message, rest @ ..]) => Request::ErrorResponse {
                         id: take(id),
@@ -7871,85 +10051,6 @@ _mcp_on_error() {
                 .for_each(|(field, items)| field.values = items.into());
             Ok(fields)
         }
-
-        /// Code that has the asking function assign, print and return.
-        pub struct Answer(String);
-
-        impl Answer {
-            pub fn success() -> Answer {
-                Answer::assigning(String::new())
-            }
-
-            pub fn printing(line: &str) -> Answer {
-                let mut code = String::new();
-                variables::assign_text(&mut code, "_mcp_output", line);
-                Answer::then(code, r#"builtin printf '%s\n' "$_mcp_output"||builtin return"#)
-            }
-
-            /// `code` comes from `variables::assign`. What it leaves to do stands.
-            pub fn assigning(mut code: String) -> Answer {
-                code.insert_str(0, "_mcp_then='((1))'\n");
-                Answer(code)
-            }
-
-            pub fn failure(status: u8, function: &str, message: String) -> Answer {
-                let line = quote(format!("{function}: {message}").replace('\0', "\\0"));
-                Answer::then(
-                    String::new(),
-                    &format!("builtin printf '%s\\n' {line} >&2||builtin true;builtin return {status}"),
-                )
-            }
-
-            /// Status 1, with the cause in the log alone.
-            pub fn logged_failure(line: &str) -> Answer {
-                Answer::then(String::new(), &format!("_mcp_log ERROR {};builtin return 1", quote(line)))
-            }
-
-            /// Leaves a notice in a file, and has the asker tell the running helper so.
-            pub fn storing(notice: &Record, call_dir: &Path) -> Answer {
-                let key = crate::sys::random();
-                let content = [notice.kind.as_bytes(), &notice.fields.join(&0), b"", b""].join(&0);
-                match write_file(call_dir, &stored_name(key), &content) {
-                    Ok(_) => Answer::then(String::new(), &format!("_mcp_notify stored key={key}")),
-                    Err(_) => Answer::success(),
-                }
-            }
-
-            /// Has the asker ask again, with the items of these arrays after its words. `_mcp_ends` marks where.
-            fn wanting_arrays<'a>(names: impl Iterator<Item = &'a str>) -> Answer {
-                let append =
-                    |name| format!("builtin set -- \"$@\" ${{{name}[@]+\"${{{name}[@]}}\"}};_mcp_ends+=\" $#\";");
-                let appends: String = names.map(append).collect();
-                Answer::then(
-                    String::new(),
-                    &format!("builtin local IFS=' ' _mcp_ends=\"$#\";{appends}_mcp_ask \"$@\"||builtin return"),
-                )
-            }
-
-            /// `last` runs once the asker has let go of the lane's pipes.
-            fn then(mut code: String, last: &str) -> Answer {
-                code.extend(["\n_mcp_then=", &quote(last)]);
-                Answer(code)
-            }
-
-            /// For the stdout of a helper that was started to answer.
-            pub fn into_code(self) -> String {
-                self.0
-            }
-
-            /// For a lane's pipe. A long answer with nowhere to go is left out, so the asker starts a helper.
-            pub fn encode(self, call_dir: Option<&Path>, lane: u64) -> String {
-                let code = match call_dir {
-                    _ if self.0.len() <= MAX_INLINE => Some(self.0),
-                    // A cancel hook shares the folder from another lane. The file goes with its call, which a late asker can outlive.
-                    Some(folder) => shorten(self.0, 0, folder, &format!("answer{lane}"))
-                        .ok()
-                        .map(|code| code + " 2>/dev/null||builtin true"),
-                    None => None,
-                };
-                frame(&code.unwrap_or_default())
-            }
-        }
     }
 
     mod script {
@@ -7963,6 +10064,7 @@ _mcp_on_error() {
         use std::path::PathBuf;
 
         pub const BEFORE_HOOK: &str = "mcp_before_tool_call";
+        pub const COMPLETER: &str = "mcp_complete";
         pub const ROUTER: &str = "mcp_route_tool_call";
 
         pub struct Script {
@@ -7992,6 +10094,7 @@ _mcp_on_error() {
             pub(super) scopes: usize,
             /// The letters of `set` that the shim turned off for itself, and the author's code gets back.
             pub(super) flags_for_tools: String,
+            pub(super) has_errtrace: bool,
             pub(super) lane_descriptors: LaneDescriptors,
         }
 
@@ -8067,6 +10170,7 @@ _mcp_on_error() {
                     bash_version,
                     scopes: script.number("scopes").unwrap_or(1),
                     flags_for_tools: script.text("flags").chars().filter(is_for_tools).collect(),
+                    has_errtrace: script.text("flags").contains('E') && script.path("call_dir").is_none(),
                     lane_descriptors: LaneDescriptors {
                         notices: descriptor("notices"),
                         requests: descriptor("requests"),
@@ -8457,11 +10561,13 @@ _mcp_on_error() {
         }
     }
 
+    pub use answer::Answer;
     pub use job::{Command, Inputs, Job};
+    pub use notice::{Caller, ErrorSite, Level, Notice, ProgressReport, Ticket};
     pub use order::{Direction, Endpoint, LanePipes, Order, Report};
     pub use record::{Record, Records};
-    pub use request::{Answer, ErrorSite, Field, Notice, ProgressReport, Request, Ticket};
-    pub use script::{BEFORE_HOOK, Declaration, DeclaredVariables, Mode, ROUTER, Script};
+    pub use request::{Field, Request};
+    pub use script::{BEFORE_HOOK, COMPLETER, Declaration, DeclaredVariables, Mode, ROUTER, Script};
     pub use syntax::is_identifier;
 
     use std::fs::File;
@@ -8470,7 +10576,7 @@ _mcp_on_error() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.2.0", "+4199571212");
+    pub const STAMP: &str = concat!("0.2.0", "+302679776");
 
     /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
     const MAX_INLINE: usize = 1024;
@@ -8556,6 +10662,11 @@ mod schema {
                 })
             }
 
+            /// For a handler that takes no arguments.
+            pub fn passed() -> Validation {
+                Validation::Done(Some(Checked { value: Value::Null, verdict: Ok(()) }))
+            }
+
             pub fn watch(&self, poll: &mut Poll) {
                 if let Validation::Running(thread) = self {
                     poll.read(&thread.pipe);
@@ -8569,6 +10680,12 @@ mod schema {
                     Validation::Running(thread) => thread.result.try_recv().ok(),
                 }
             }
+        }
+
+        /// As `Reading::LooseArguments`, for a process that has nothing else to do meanwhile.
+        pub fn check_loosely(schema: &Schema, value: &mut Value) -> Result<(), Rejection> {
+            check(Budget::for_size(validate::size(value)), schema, value, Reading::LooseArguments)
+                .unwrap_or_else(Exhausted::rejection)
         }
 
         fn check(
@@ -10809,7 +12926,7 @@ mod schema {
     use std::collections::{HashMap, HashSet};
     use std::rc::Rc;
 
-    pub use background::{Checked, Reading, Validation};
+    pub use background::{Checked, Reading, Validation, check_loosely};
     pub use compile::compile;
     pub use portable::{subschemas, unportable};
     pub use validate::{Rejection, check};
@@ -11687,6 +13804,140 @@ mod util {
         }
     }
 
+    pub mod media {
+        //! Media types, and bytes as JSON can hold them.
+
+        use serde_json::{Value, json};
+        use std::path::Path;
+
+        const TYPES: &str = "png=image/png jpg=image/jpeg jpeg=image/jpeg gif=image/gif webp=image/webp \
+            svg=image/svg+xml bmp=image/bmp wav=audio/wav mp3=audio/mpeg ogg=audio/ogg flac=audio/flac \
+            m4a=audio/mp4 txt=text/plain log=text/plain md=text/markdown csv=text/csv html=text/html \
+            css=text/css js=text/javascript json=application/json xml=application/xml \
+            yaml=application/yaml yml=application/yaml pdf=application/pdf zip=application/zip gz=application/gzip";
+
+        pub fn type_by_name(path: &Path) -> Option<&'static str> {
+            let extension = path.extension()?.to_str()?.to_lowercase();
+            TYPES
+                .split(' ')
+                .filter_map(|pair| pair.split_once('='))
+                .find(|(key, _)| *key == extension)
+                .map(|(_, mime)| mime)
+        }
+
+        /// A resource's contents: text if they are UTF-8, and else a blob. The bytes overrule a `named` type of image.
+        pub fn contents(uri: &str, bytes: &[u8], named: Option<&str>) -> Value {
+            let text = as_text(bytes);
+            let is_checkable =
+                |mime: &&str| matches!(mime.strip_prefix("image/"), Some("png" | "jpeg" | "jpg" | "gif" | "webp"));
+            let plain = if text.is_some() { "text/plain" } else { "application/octet-stream" };
+            let mime = named.filter(|mime| !is_checkable(mime)).or(image_type(bytes)).unwrap_or(plain);
+            let mut contents = json!({"uri": uri, "mimeType": mime});
+            match text {
+                Some(text) => contents["text"] = text.into(),
+                None => contents["blob"] = base64(bytes).into(),
+            }
+            contents
+        }
+
+        pub fn as_text(bytes: &[u8]) -> Option<&str> {
+            str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
+        }
+
+        /// The four types that every model takes, by their first bytes.
+        pub fn image_type(bytes: &[u8]) -> Option<&'static str> {
+            match bytes {
+                [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
+                [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+                // A GIF's signature is plain text, but no GIF is free of NULs.
+                [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', rest @ ..] if rest.contains(&0) => Some("image/gif"),
+                [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+                _ => None,
+            }
+        }
+
+        pub fn base64(bytes: &[u8]) -> String {
+            const DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+            let mut text = String::with_capacity(bytes.len().div_ceil(3) * 4);
+            for chunk in bytes.chunks(3) {
+                let bits =
+                    chunk.iter().zip([16, 8, 0]).fold(0, |bits, (byte, shift)| bits | usize::from(*byte) << shift);
+                text.extend(
+                    (0..4)
+                        .map(|at| if at <= chunk.len() { char::from(DIGITS[bits >> (18 - 6 * at) & 63]) } else { '=' }),
+                );
+            }
+            text
+        }
+    }
+
+    pub mod template {
+        //! URI templates with `{name}` for one segment, and at most one `{+name}` for any number.
+
+        use crate::util::uri;
+
+        pub struct Template {
+            /// One more than there are variables: the text before each, and after the last.
+            literals: Vec<String>,
+            pub variables: Vec<String>,
+            /// Which variable may span segments.
+            pub spanning: Option<usize>,
+        }
+
+        impl Template {
+            pub fn parse(text: &str) -> Result<Template, String> {
+                let mut parts = text.split('{');
+                let mut template = Template {
+                    literals: parts.next().into_iter().map(Into::into).collect(),
+                    variables: Vec::new(),
+                    spanning: None,
+                };
+                for part in parts {
+                    let (expression, literal) = part.split_once('}').ok_or("a { is never closed")?;
+                    let name = expression.strip_prefix('+').unwrap_or(expression);
+                    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+                        return Err(format!("{{{expression}}} is not supported; write {{name}} or {{+name}}"));
+                    } else if template.literals.last().is_some_and(String::is_empty) {
+                        return Err(format!("nothing comes before {{{expression}}} to tell where it starts"));
+                    } else if name != expression && template.spanning.replace(template.variables.len()).is_some() {
+                        return Err("only one variable may be written {+name}".into());
+                    }
+                    template.variables.push(name.into());
+                    template.literals.push(literal.into());
+                }
+                if template.literals.iter().any(|literal| literal.contains('}')) {
+                    Err("a } closes nothing".into())
+                } else {
+                    Ok(template)
+                }
+            }
+
+            /// Each variable's value, decoded. One that spans segments, or else the last, takes what the others leave.
+            pub fn matches(&self, uri: &str) -> Option<Vec<String>> {
+                let mut rest = uri.strip_prefix(&self.literals[0])?;
+                let Some(last) = self.variables.len().checked_sub(1) else { return rest.is_empty().then(Vec::new) };
+                rest = rest.strip_suffix(&self.literals[last + 1])?;
+                let (greedy, mut values) = (self.spanning.unwrap_or(last), vec![""; last + 1]);
+                for (value, literal) in values.iter_mut().zip(&self.literals[1..]).take(greedy) {
+                    (*value, rest) = rest.split_once(literal)?;
+                }
+                for (value, literal) in values.iter_mut().zip(&self.literals).skip(greedy + 1).rev() {
+                    (rest, *value) = rest.rsplit_once(literal)?;
+                }
+                values[greedy] = rest;
+                let fits = |(index, value): &(usize, &str)| {
+                    !value.is_empty() && (self.spanning == Some(*index) || !value.contains('/'))
+                };
+                values.into_iter().enumerate().map(|pair| uri::decode_strictly(Some(pair).filter(fits)?.1)).collect()
+            }
+
+            /// For a template of one variable.
+            pub fn expand(&self, value: &str) -> String {
+                self.literals.join(&uri::encode(value.as_bytes()))
+            }
+        }
+    }
+
     pub mod text {
         //! Small helpers for text that people and models read.
 
@@ -11801,6 +14052,18 @@ mod util {
             };
             path.iter().map(encode).collect()
         }
+
+        /// None unless every escape is whole, and the result is UTF-8.
+        pub fn decode_strictly(text: &str) -> Option<String> {
+            let mut parts = text.split('%');
+            let mut bytes = Vec::from(parts.next()?);
+            for part in parts {
+                let (digits, rest) = part.split_at_checked(2).filter(|(digits, _)| !digits.starts_with('+'))?;
+                bytes.push(u8::from_str_radix(digits, 16).ok()?);
+                bytes.extend(rest.as_bytes());
+            }
+            String::from_utf8(bytes).ok()
+        }
     }
 
     pub mod watched {
@@ -11811,6 +14074,9 @@ mod util {
         use std::os::unix::fs::MetadataExt;
         use std::path::PathBuf;
         use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+        /// A longer file takes more than a tick to write.
+        const MAX_HASHED: u64 = 16 << 20;
 
         pub struct Watched {
             pub path: PathBuf,
@@ -11833,7 +14099,7 @@ mod util {
                     .as_ref()
                     .map(|file| [file.ino() as i64, file.size() as i64, file.mtime(), file.ctime(), file.ctime_nsec()]);
                 // A second write within one tick of the file system's clock leaves the same stamp.
-                let is_fresh = file.is_some_and(|file| {
+                let is_fresh = file.filter(|file| file.size() <= MAX_HASHED).is_some_and(|file| {
                     let tick = Duration::from_millis(if file.ctime_nsec() == 0 { 2100 } else { 30 });
                     now < UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) + tick
                 });
@@ -12083,6 +14349,9 @@ mod sys {
         use std::os::unix::fs::{FileExt, FileTypeExt};
         use std::sync::LazyLock;
 
+        /// How many descriptors we give select(2).
+        pub const MAX_SELECTED: usize = 4096;
+
         /// Whether the shell can open our pipes as /proc/PID/fd/N, which needs no disk.
         pub fn pipes_have_paths() -> bool {
             // SAFETY: this request takes no further argument.
@@ -12145,6 +14414,9 @@ mod sys {
         pub const SYSTEM_PATHS: &str = "/usr /bin /sbin /System/Library /System/Cryptexes /System/Volumes/Preboot /Library/Apple \
             /Library/Developer /Applications/Xcode.app /opt/homebrew /opt/local /nix/store /etc /etc/resolv.conf \
             /var/db/dyld /var/db/timezone /var/select /dev/zero /dev/random /dev/urandom";
+
+        /// select(2) refuses more.
+        pub const MAX_SELECTED: usize = libc::FD_SETSIZE;
 
         pub fn pipes_have_paths() -> bool {
             false
@@ -12218,26 +14490,28 @@ mod sys {
     mod poll {
         //! Sleeps until a descriptor is ready or a deadline has come.
 
-        use super::{clock, timeval};
+        use super::{MAX_SELECTED, clock, timeval};
         use std::fs::File;
         use std::os::fd::{AsRawFd, RawFd};
+        use std::ptr;
         use std::time::Instant;
-        use std::{mem, ptr};
+
+        /// A bit for each descriptor. `fd_set` is the same, but may be shorter than the kernel allows.
+        type Set = [u64; MAX_SELECTED / 64];
 
         /// What one sleep waits for and, afterwards, what is ready.
         ///
         /// This is select(2), because on macOS poll(2) misses the closing of a FIFO, and refuses some devices.
         pub struct Poll {
-            readers: libc::fd_set,
-            writers: libc::fd_set,
+            readers: Set,
+            writers: Set,
             end: RawFd,
             deadline: Option<Instant>,
         }
 
         impl Poll {
             pub fn new() -> Poll {
-                // SAFETY: an fd_set is an array of integers, and all zeros is the empty set.
-                let empty = unsafe { mem::zeroed() };
+                let empty = [0; MAX_SELECTED / 64];
                 Poll { readers: empty, writers: empty, end: 0, deadline: None }
             }
 
@@ -12263,31 +14537,32 @@ mod sys {
                     timeval(micros.min(86_400_000_000) as u64)
                 });
                 let timeout = timeout.as_mut().map_or(ptr::null_mut(), ptr::from_mut);
+                let (readers, writers) = (self.readers.as_mut_ptr().cast(), self.writers.as_mut_ptr().cast());
                 // SAFETY: the sets and the timeout are exclusively borrowed, and `insert`
                 // has kept `end` within the sets.
-                if unsafe { libc::select(self.end, &mut self.readers, &mut self.writers, ptr::null_mut(), timeout) } < 0
-                {
+                if unsafe { libc::select(self.end, readers, writers, ptr::null_mut(), timeout) } < 0 {
                     *self = Poll::new();
                 }
             }
 
             pub fn can_read(&self, file: &File) -> bool {
-                // SAFETY: the descriptor is below `end`, so within the set.
-                file.as_raw_fd() < self.end && unsafe { libc::FD_ISSET(file.as_raw_fd(), &self.readers) }
+                contains(&self.readers, file)
             }
 
             pub fn can_write(&self, file: &File) -> bool {
-                // SAFETY: as above.
-                file.as_raw_fd() < self.end && unsafe { libc::FD_ISSET(file.as_raw_fd(), &self.writers) }
+                contains(&self.writers, file)
             }
         }
 
-        fn insert(set: &mut libc::fd_set, file: &File) -> RawFd {
+        /// `detach` limits descriptors to what fits.
+        fn insert(set: &mut Set, file: &File) -> RawFd {
             let fd = file.as_raw_fd();
-            assert!((fd as usize) < libc::FD_SETSIZE, "`detach` limits descriptors to what select takes");
-            // SAFETY: the descriptor is within the set.
-            unsafe { libc::FD_SET(fd, set) };
+            set[fd as usize / 64] |= 1 << (fd % 64);
             fd
+        }
+
+        fn contains(set: &Set, file: &File) -> bool {
+            set[file.as_raw_fd() as usize / 64] >> (file.as_raw_fd() % 64) & 1 == 1
         }
     }
 
@@ -12530,7 +14805,7 @@ mod sys {
         // SAFETY: takes no arguments. It fails only if we lead a group, which serves as well.
         unsafe { libc::setsid() };
         let mut limit = open_files_rlimit();
-        limit.rlim_cur = limit.rlim_max.min(libc::FD_SETSIZE as _);
+        limit.rlim_cur = limit.rlim_max.min(MAX_SELECTED as _);
         // SAFETY: the pointer is to a live rlimit.
         unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
         // SAFETY: takes a number.
@@ -12544,7 +14819,7 @@ mod sys {
 
     /// How many descriptors we may have open.
     pub fn max_open_files() -> usize {
-        open_files_rlimit().rlim_cur.min(libc::FD_SETSIZE as _) as usize
+        open_files_rlimit().rlim_cur.min(MAX_SELECTED as _) as usize
     }
 
     fn open_files_rlimit() -> libc::rlimit {
@@ -12636,6 +14911,15 @@ mod sys {
     pub fn user() -> u32 {
         // SAFETY: takes no arguments.
         unsafe { libc::geteuid() }
+    }
+
+    /// 128 bits that nobody can guess, in hexadecimal.
+    pub fn secret() -> String {
+        let mut bytes = [0_u8; 16];
+        // SAFETY: the pointer and the length are those of `bytes`.
+        let status = unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), bytes.len()) };
+        assert_eq!(status, 0, "the system gives no random bytes");
+        format!("{:032x}", u128::from_le_bytes(bytes))
     }
 
     pub fn random() -> u64 {
@@ -12737,7 +15021,14 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
 fn answer() -> u8 {
     let mut bytes = Vec::new();
     let record = io::stdin().read_to_end(&mut bytes).ok().and_then(|_| Records::of(bytes).next());
-    record.map_or(1, |record| print(&exec::requests::answer(Request::decode(record)).into_code()))
+    let answer = match record.map(Request::decode) {
+        Some(Ok(Request::Question { function, words, caller })) => {
+            catalog::form::ask(&function, &words, caller.as_ref())
+        }
+        Some(request) => exec::requests::answer(request),
+        None => return 1,
+    };
+    print(&answer.into_code())
 }
 
 /// Cleans up after a helper that was killed.

@@ -24,7 +24,7 @@ esac
 builtin set -euo pipefail
 
 # The version, and a checksum of both sides of the wire. The helper must have the same.
-_mcp_stamp=0.2.0+4199571212
+_mcp_stamp=0.2.0+302679776
 _mcp_bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # A newer Bash can read a known length in one go.
 _mcp_exactly=-N
@@ -53,9 +53,11 @@ run_mcp_cli() {
     fi
 }
 
-# ---- Declaring tools in the script ----
+# ---- Declaring in the script ----
 
 mcp_tool() { _mcp_declare "$@"; }
+mcp_resource() { _mcp_declare "$@"; }
+mcp_prompt() { _mcp_declare "$@"; }
 mcp_define_tools() { _mcp_declare "$@"; }
 mcp_define_server() { _mcp_declare "$@"; }
 
@@ -91,6 +93,16 @@ mcp_json() { _mcp_ask mcp_json "$@"; }
 mcp_progress() {
     [[ -z ${_mcp_wants_progress-} ]] || _mcp_notify progress "done=${1-}" "total=${2-}" "message=${3-}"
 }
+
+mcp_message() { _mcp_ask mcp_message "$@"; }
+mcp_notify() { _mcp_ask mcp_notify "$@"; }
+mcp_resource_changed() { _mcp_ask mcp_resource_changed "$@"; }
+mcp_supports() { [[ -n ${1-} && " ${_mcp_capabilities-} " == *" $1 "* ]]; }
+
+# These may wait for minutes, so each starts a helper to do that.
+mcp_confirm() { _mcp_tickets='' _mcp_ask mcp_confirm "$@"; }
+mcp_ask() { _mcp_tickets='' _mcp_ask mcp_ask "$@"; }
+mcp_request() { _mcp_tickets='' _mcp_ask mcp_request "$@"; }
 
 # mcp_sandbox [--read PATH]... [--write PATH]... [--net] -- COMMAND...
 mcp_sandbox() {
@@ -200,7 +212,8 @@ _mcp_ask_new_helper() {
 
 # For mcp_args, the record also shows the attributes of the variables to assign.
 _mcp_print_request() {
-    builtin printf '%s\0' "$1" "bash=$_mcp_bash" "call_dir=${_mcp_call_dir-}" "ends=${_mcp_ends-}" "words=$#" "$@"
+    builtin printf '%s\0' "$1" "bash=$_mcp_bash" "call_dir=${_mcp_call_dir-}" "job=${_mcp_job_id-}" \
+        "notices=${_mcp_notices-}" "ends=${_mcp_ends-}" "words=$#" "$@"
     if [[ $1 == mcp_args && $# -gt 2 ]]; then
         builtin shift 2
         builtin printf declared=

@@ -106,7 +106,14 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
 fn answer() -> u8 {
     let mut bytes = Vec::new();
     let record = io::stdin().read_to_end(&mut bytes).ok().and_then(|_| Records::of(bytes).next());
-    record.map_or(1, |record| print(&exec::requests::answer(Request::decode(record)).into_code()))
+    let answer = match record.map(Request::decode) {
+        Some(Ok(Request::Question { function, words, caller })) => {
+            catalog::form::ask(&function, &words, caller.as_ref())
+        }
+        Some(request) => exec::requests::answer(request),
+        None => return 1,
+    };
+    print(&answer.into_code())
 }
 
 /// Cleans up after a helper that was killed.

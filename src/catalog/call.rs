@@ -3,7 +3,7 @@
 use super::parameter::Guard;
 use super::result::{Answer, error_result};
 use super::{Catalog, Refusal, Tool};
-use crate::exec::JobSpec;
+use crate::exec::{Form, JobSpec};
 use crate::schema::{Checked, Reading, Rejection, Validation};
 use crate::shell::variables::{self, Variable};
 use crate::shell::{self, BEFORE_HOOK};
@@ -23,10 +23,11 @@ pub struct ToolCall {
 }
 
 /// What the caller can take.
-#[derive(Clone, Copy)]
 pub struct Terms {
     pub max_reply_bytes: usize,
     pub wants_progress: bool,
+    /// Such as `sampling` and `elicitation.form`.
+    pub capabilities: Vec<String>,
 }
 
 impl ToolCall {
@@ -56,7 +57,12 @@ impl ToolCall {
         job.map_err(|cause| Ok(error_result(format!("Cannot run {name}: {cause}."))))
     }
 
-    fn job_for(&self, arguments: &Value, resolved: &[Option<Value>], catalog: &Catalog) -> Result<JobSpec, String> {
+    pub(super) fn job_for(
+        &self,
+        arguments: &Value,
+        resolved: &[Option<Value>],
+        catalog: &Catalog,
+    ) -> Result<JobSpec, String> {
         let (tool, script) = (&self.tool, &catalog.script);
         if let Some(cause) = tool.output().and_then(|schema| schema.errors.first()) {
             return Err(format!("its outputSchema cannot be enforced: {cause}"));
@@ -76,17 +82,24 @@ impl ToolCall {
             value: resolved.as_ref().or(arguments.get(&parameter.name)).or(parameter.default.as_ref()),
         });
         // A listed tool is never a hook: it may run only validated, and on its own arguments.
-        let cancel_hook = Some(format!("{}_cancel", tool.name)).filter(|name| catalog.named(name).is_empty());
+        let is_tool = tool.stands_for.is_none();
+        let cancel_hook =
+            Some(format!("{}_cancel", tool.name)).filter(|name| is_tool && catalog.named(name).is_empty());
         Ok(JobSpec {
             name: tool.name.clone(),
             command: tool.command(script).ok_or("no function runs it")?,
             arguments: text,
             variables: variables::parameters(&variables.collect::<Vec<_>>(), script, &catalog.variables)?,
-            has_before_hook: script.defines(BEFORE_HOOK),
+            has_before_hook: is_tool && script.defines(BEFORE_HOOK),
             cancel_hook: cancel_hook.map(|name| format!("tool_{name}")).filter(|function| script.defines(function)),
-            splits_stderr: catalog.settings.logs_tool_stderr || tool.provider.is_some() || tool.output().is_some(),
+            splits_stderr: !is_tool
+                || catalog.settings.logs_tool_stderr
+                || tool.provider.is_some()
+                || tool.output().is_some(),
             wants_progress: self.terms.wants_progress,
             errexit: tool.errexit,
+            capabilities: self.terms.capabilities.clone(),
+            stdout: if tool.provider.is_some() { Form::Json } else { Form::Text },
             timeout: tool.limits(&catalog.settings)?.timeout,
             files: catalog.orphaned_files(),
         })

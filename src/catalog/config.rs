@@ -8,13 +8,7 @@ use serde_json::{Value, json};
 pub const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
 
 /// Capabilities whose methods we do not answer, each as the object that holds it and its key.
-const NOT_SERVED: [(&str, &str); 5] = [
-    ("", "logging"),
-    ("", "completions"),
-    ("", "tasks"),
-    ("/resources", "subscribe"),
-    ("/extensions", "io.modelcontextprotocol/tasks"),
-];
+const NOT_SERVED: [(&str, &str); 2] = [("", "tasks"), ("/extensions", "io.modelcontextprotocol/tasks")];
 
 #[derive(Default)]
 pub struct Config {
@@ -27,7 +21,8 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn read(given: &Value, has_providers: bool) -> Config {
+    /// `declared` are the capabilities that follow from what the script declares.
+    pub fn read(given: &Value, declared: &Value) -> Config {
         // As in jq, null and false count as absent.
         let members = given.as_object().into_iter().flatten().filter(|(_, member)| json::given(member).is_some());
         let mut config: Value = members.map(|(key, member)| (key.clone(), member.clone())).collect();
@@ -50,10 +45,7 @@ impl Config {
             ));
         }
         let mut capabilities = config.get_mut("capabilities").map_or(json!({}), Value::take);
-        json::merge(
-            &mut capabilities,
-            json!({"tools": if has_providers { json!({"listChanged": true}) } else { json!({}) }}),
-        );
+        json::merge(&mut capabilities, declared.clone());
         for (holder, key) in NOT_SERVED {
             let holder = capabilities.pointer_mut(holder).and_then(Value::as_object_mut);
             if holder

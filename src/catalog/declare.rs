@@ -1,6 +1,7 @@
-//! Reads what a script declares inline: `mcp_tool`, `mcp_define_tools`, `mcp_define_server`.
+//! Reads what a script declares inline: tools, resources, prompts and its own description.
 
 use super::parameter::{self, Guard};
+use super::resource::Resource;
 use super::settings::{self, ENDS_IN_CR};
 use super::tool::{self, Tool};
 use crate::shell::{Declaration, DeclaredVariables, Mode, Script};
@@ -15,6 +16,8 @@ const OPTIONS: &str = "--read-only, --destructive, --title, --timeout, --output,
 pub struct Declared {
     pub server: Option<Value>,
     pub tools: Vec<Tool>,
+    pub resources: Vec<Resource>,
+    pub prompts: Vec<Tool>,
     /// True even for an empty list, which still stands in for the file.
     pub has_tools: bool,
     pub errors: Vec<String>,
@@ -23,13 +26,16 @@ pub struct Declared {
 pub fn read(script: &Script) -> Declared {
     let mut declared = Declared::default();
     for declaration @ Declaration { function, place, words, .. } in &script.declarations {
-        declared.has_tools |= function != "mcp_define_server";
+        declared.has_tools |= matches!(function.as_str(), "mcp_tool" | "mcp_define_tools");
         let mut errors = Vec::new();
         let done = match function.as_str() {
-            "mcp_tool" if words.last().is_some_and(|word| word.ends_with('\r')) => {
+            "mcp_tool" | "mcp_prompt" | "mcp_resource" if words.last().is_some_and(|word| word.ends_with('\r')) => {
                 Err(format!("its line {ENDS_IN_CR}"))
             }
-            "mcp_tool" => declared.tool(declaration, &mut errors),
+            "mcp_tool" => tool(declaration, &mut errors).and_then(|tool| add(tool, &mut declared.tools)),
+            "mcp_prompt" => prompt(declaration, &mut errors).and_then(|prompt| add(prompt, &mut declared.prompts)),
+            "mcp_resource" => Resource::declare(declaration, &script.current_dir, &mut errors)
+                .and_then(|resource| declared.add_resource(resource)),
             _ => declared.document(function, place, words),
         };
         errors.extend(done.err());
@@ -40,7 +46,7 @@ pub fn read(script: &Script) -> Declared {
 
 impl Declared {
     pub fn variable_names(&self) -> Vec<&str> {
-        let parameters = self.tools.iter().flat_map(|tool| &tool.parameters);
+        let parameters = self.functions().flat_map(|tool| &tool.parameters);
         Vec::from_iter(parameters.map(|parameter| parameter.variable.as_str()).collect::<BTreeSet<_>>())
     }
 
@@ -48,7 +54,8 @@ impl Declared {
     pub fn check_variables(&mut self, variables: &DeclaredVariables, script: &Script) {
         // The variables of a test, or of an outer call, are not the server's.
         let is_starting = matches!(script.mode, Mode::Serve | Mode::Cli) && !script.is_inside_call;
-        for tool in &self.tools {
+        let mut errors = Vec::new();
+        for tool in self.functions() {
             for name in tool.parameters.iter().map(|parameter| &parameter.variable) {
                 let kind = match variables.get(name) {
                     Some(variable) if variable.is_read_only() => "read-only variable",
@@ -56,9 +63,34 @@ impl Declared {
                     _ => continue,
                 };
                 let fix = "which its parameter would replace; rename one of the two";
-                self.errors.push(format!("{}: mcp_tool: the script has a {kind} {name}, {fix}", tool.source));
+                errors.push(format!("{}: mcp_{}: the script has a {kind} {name}, {fix}", tool.source, tool.kind()));
             }
         }
+        self.errors.extend(errors);
+    }
+
+    /// The capabilities that follow from the declarations.
+    pub fn capabilities(&self) -> Value {
+        let can_complete = !self.prompts.is_empty() || self.resources.iter().any(Resource::is_template);
+        let all = [
+            (!self.resources.is_empty()).then(|| ("resources", json!({"subscribe": true}))),
+            (!self.prompts.is_empty()).then(|| ("prompts", json!({}))),
+            can_complete.then(|| ("completions", json!({}))),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    fn functions(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter().chain(&self.prompts).chain(self.resources.iter().map(|resource| &*resource.function))
+    }
+
+    fn add_resource(&mut self, resource: Resource) -> Result<(), String> {
+        check_name(&resource.function, self.resources.iter().map(|known| &*known.function))?;
+        if let Some(first) = self.resources.iter().find(|known| known.address() == resource.address()) {
+            return Err(format!("duplicate URI, first declared at {}", first.function.source));
+        }
+        self.resources.push(resource);
+        Ok(())
     }
 
     fn document(&mut self, function: &str, place: &str, words: &[String]) -> Result<(), String> {
@@ -76,45 +108,62 @@ impl Declared {
         self.tools.extend(Tool::all(entries, place));
         Ok(())
     }
+}
 
-    fn tool(&mut self, declaration: &Declaration, errors: &mut Vec<String>) -> Result<(), String> {
-        let (name, description, rest) = match &declaration.words[..] {
-            [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
-            _ => return Err("give it a name and then a description".into()),
-        };
-        let mut options =
-            Options { entry: json!({"name": name, "description": description}), extra: Vec::new(), root: None };
-        let (mut specs, mut rest) = (Vec::new(), rest.iter());
-        while let Some(word) = rest.next() {
-            match word.starts_with('-') {
-                true => errors.extend(options.read(word, &mut rest).err()),
-                false => specs.push(word.as_str()),
-            }
+fn tool(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, String> {
+    let (name, description, rest) = match &declaration.words[..] {
+        [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
+        _ => return Err("give it a name and then a description".into()),
+    };
+    let mut options =
+        Options { entry: json!({"name": name, "description": description}), extra: Vec::new(), root: None };
+    let (mut specs, mut rest) = (Vec::new(), rest.iter());
+    while let Some(word) = rest.next() {
+        match word.starts_with('-') {
+            true => errors.extend(options.read(word, &mut rest).err()),
+            false => specs.push(word.as_str()),
         }
-        let parameter::List { parameters, schema, mut warnings } = parameter::read_all(specs, errors);
-        let Options { mut entry, extra, root } = options;
-        entry["inputSchema"] = schema;
-        extra.into_iter().for_each(|extra| json::merge(&mut entry, extra));
-        if root.is_some() && !parameters.iter().any(|parameter| parameter.guard == Guard::Path) {
-            errors.push("--root confines only parameters of type path, and there is none".into());
-        }
-        if parameter::looks_like_one(description) {
-            warnings.push("its description looks like a parameter; the description comes first".into());
-        }
-        let mut tool = Tool::new(entry, &declaration.place, 0);
-        (tool.is_inline, tool.errexit) = (true, declaration.errexit);
-        (tool.parameters, tool.root, tool.warnings) = (parameters, root, warnings);
-        errors.extend(tool.defect().map(|defect| format!("clients would refuse its entry: {defect}")));
-        if !tool.has_callable_name() {
-            return Err(format!(
-                "the name '{name}' must start with a letter or _, and hold only letters, digits, _, - and ."
-            ));
-        }
-        if let Some(first) = self.tools.iter().find(|known| known.name == *name) {
-            return Err(format!("duplicate name {name}, first declared at {}; rename or remove one", first.source));
-        }
-        self.tools.push(tool);
-        Ok(())
+    }
+    let parameter::List { parameters, schema, mut warnings } = parameter::read_all(specs, errors);
+    let Options { mut entry, extra, root } = options;
+    entry["inputSchema"] = schema;
+    extra.into_iter().for_each(|extra| json::merge(&mut entry, extra));
+    if root.is_some() && !parameters.iter().any(|parameter| parameter.guard == Guard::Path) {
+        errors.push("--root confines only parameters of type path, and there is none".into());
+    }
+    if parameter::looks_like_one(description) {
+        warnings.push("its description looks like a parameter; the description comes first".into());
+    }
+    let mut tool = Tool::new(entry, &declaration.place, 0);
+    (tool.is_inline, tool.errexit) = (true, declaration.errexit);
+    (tool.parameters, tool.root, tool.warnings) = (parameters, root, warnings);
+    errors.extend(tool.defect().map(|defect| format!("clients would refuse its entry: {defect}")));
+    Ok(tool)
+}
+
+fn prompt(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, String> {
+    let mut prompt = tool(declaration, errors)?;
+    prompt.stands_for = Some("prompt");
+    match ["annotations", "outputSchema"].iter().any(|key| prompt.entry.get(key).is_some()) {
+        true => Err("its only options are --title, --timeout, --root and --entry".into()),
+        false => Ok(prompt),
+    }
+}
+
+fn add(tool: Tool, known: &mut Vec<Tool>) -> Result<(), String> {
+    check_name(&tool, known.iter()).map(|()| known.push(tool))
+}
+
+fn check_name<'a>(new: &Tool, mut known: impl Iterator<Item = &'a Tool>) -> Result<(), String> {
+    let name = &new.name;
+    if !new.has_callable_name() {
+        return Err(format!(
+            "the name '{name}' must start with a letter or _, and hold only letters, digits, _, - and ."
+        ));
+    }
+    match known.find(|known| known.name == *name) {
+        Some(first) => Err(format!("duplicate name {name}, first declared at {}; rename or remove one", first.source)),
+        None => Ok(()),
     }
 }
 

@@ -39,7 +39,8 @@ pub fn findings(catalog: &Catalog) -> Vec<(Level, String)> {
 }
 
 pub fn no_function(tool: &Tool) -> String {
-    format!("no function runs it; define tool_{} or {ROUTER} above the script's last line", tool.name)
+    let router = if tool.stands_for.is_none() { format!(" or {ROUTER}") } else { String::new() };
+    format!("no function runs it; define {}{router} above the script's last line", tool.function())
 }
 
 /// Tells each severe finding on stderr, once for as long as it lasts.
@@ -65,7 +66,12 @@ impl LintReporter {
 }
 
 fn placed(tool: &Tool, text: &str) -> String {
-    format!("{}: tool {}: {text}", tool.source, if tool.name.is_empty() { &tool.position } else { &tool.name })
+    format!(
+        "{}: {} {}: {text}",
+        tool.source,
+        tool.kind(),
+        if tool.name.is_empty() { &tool.position } else { &tool.name }
+    )
 }
 
 fn severe(catalog: &Catalog) -> Vec<String> {
@@ -74,6 +80,19 @@ fn severe(catalog: &Catalog) -> Vec<String> {
     found.extend(catalog.config.faults.iter().map(|fault| format!("{config}: {fault}")));
     for tool in catalog.tools() {
         found.extend(severe_in_tool(catalog, tool).iter().map(|text| placed(tool, text)));
+    }
+    let (files, functions): (Vec<_>, Vec<_>) = catalog.resources.iter().partition(|resource| resource.file.is_some());
+    for function in functions.iter().map(|resource| &resource.function).chain(&catalog.prompts) {
+        let missing = function.command(&catalog.script).is_none().then(|| no_function(function));
+        let ignored = function.input().ignored.iter();
+        found.extend(function.warnings.iter().chain(ignored).chain(&missing).map(|text| placed(function, text)));
+    }
+    for (resource, path) in files.iter().filter_map(|resource| Some((resource, resource.file.as_ref()?))) {
+        let (wanted, is_so) = if resource.is_template() { ("folder", path.is_dir()) } else { ("file", path.is_file()) };
+        let missing = (!is_so).then(|| {
+            format!("{} is not a {wanted}; a folder needs {{+name}} in the URI, and a file no variable", path.display())
+        });
+        found.extend(resource.function.warnings.iter().chain(&missing).map(|text| placed(&resource.function, text)));
     }
     found
 }

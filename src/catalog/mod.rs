@@ -1,22 +1,31 @@
 //! What the server offers, however it was declared, kept up to date.
 
 pub mod call;
+mod completion;
 mod config;
 mod declare;
+pub mod form;
+mod function;
 pub mod lint;
 mod parameter;
+mod prompt;
 mod providers;
+mod resource;
 pub mod result;
 mod settings;
 mod shape;
 mod tool;
 
+pub use completion::Subject;
 pub use config::REVISIONS;
+pub use function::{Found, FunctionCall};
 pub use providers::Listing;
+pub use resource::Resource;
+pub use shape::answer_defect;
 pub use tool::Tool;
 
 use crate::exec::Outcome;
-use crate::shell::{DeclaredVariables, Script};
+use crate::shell::{DeclaredVariables, ROUTER, Script};
 use crate::util::json;
 use crate::util::json_file::JsonFile;
 use config::Config;
@@ -30,6 +39,8 @@ use std::rc::Rc;
 pub enum Refusal {
     InvalidParams(String),
     UnknownTool(String),
+    /// No resource has this URI.
+    NotFound(String),
     Internal(String),
 }
 
@@ -43,6 +54,8 @@ pub struct Profile {
 pub struct Catalog {
     pub script: Rc<Script>,
     pub settings: Settings,
+    pub resources: Vec<Resource>,
+    pub prompts: Vec<Rc<Tool>>,
     /// Wrong settings and declarations. A server with any does not start.
     pub startup_errors: Vec<String>,
     /// Goes up at every change.
@@ -51,6 +64,8 @@ pub struct Catalog {
     variables: DeclaredVariables,
     config_file: Option<JsonFile>,
     config: Config,
+    /// The capabilities that follow from the declarations.
+    capabilities: Value,
     tools_file: Option<JsonFile>,
     /// The tools that functions run: from the file, or declared inline.
     own: Vec<Rc<Tool>>,
@@ -80,8 +95,18 @@ impl Catalog {
                     .into(),
             );
         }
-        // A server that declares its tools itself takes nothing from the folder it starts in.
-        let uses_defaults = !declared.has_tools && settings.tools_dir.is_none();
+        // A server that declares all that it has takes nothing from the folder it starts in.
+        let has_other_things = !declared.resources.is_empty() || !declared.prompts.is_empty();
+        let has_tool_functions = script.defines(ROUTER) || script.functions().any(|name| name.starts_with("tool_"));
+        let uses_defaults =
+            !declared.has_tools && settings.tools_dir.is_none() && (has_tool_functions || !has_other_things);
+        let mut capabilities = json!({});
+        if settings.tools_dir.is_some() {
+            capabilities["tools"] = json!({"listChanged": true});
+        } else if uses_defaults || declared.has_tools || settings.tools_file.is_some() {
+            capabilities["tools"] = json!({});
+        }
+        json::merge(&mut capabilities, declared.capabilities());
         let file = |named: &Option<_>, default: &str| {
             named
                 .clone()
@@ -95,7 +120,10 @@ impl Catalog {
             generation: 0,
             variables,
             config_file: file(&settings.config_file, "config.json").filter(|_| declared.server.is_none()),
-            config: Config::read(&declared.server.unwrap_or(named), settings.tools_dir.is_some()),
+            config: Config::read(&declared.server.unwrap_or(named), &capabilities),
+            capabilities,
+            resources: declared.resources,
+            prompts: declared.prompts.into_iter().map(Rc::new).collect(),
             tools_file: file(&settings.tools_file, "tools.json").filter(|_| !declared.has_tools),
             own: declared.tools.into_iter().map(Rc::new).collect(),
             providers: settings.tools_dir.as_deref().map(Providers::new),
@@ -134,7 +162,7 @@ impl Catalog {
         if let Some(file) = &mut self.config_file
             && file.refresh()
         {
-            self.config = Config::read(file.content().unwrap_or(&Value::Null), self.providers.is_some());
+            self.config = Config::read(file.content().unwrap_or(&Value::Null), &self.capabilities);
             self.generation += 1;
         }
     }
@@ -268,7 +296,9 @@ impl Catalog {
     }
 
     pub fn offers(&self, capability: &str) -> bool {
-        self.providers.is_some() || self.config.capabilities.get(capability).is_some()
+        // Servers on bash_mcp answer these with empty lists.
+        self.config.capabilities.get(capability).is_some()
+            || self.providers.is_some() && matches!(capability, "resources" | "prompts")
     }
 
     pub fn announces_changes(&self) -> bool {

@@ -3,7 +3,7 @@
 //! Each is asked once, as a contained job, and again when its file changes or it has failed.
 
 use super::Tool;
-use crate::exec::{Ending, JobSpec, Outcome};
+use crate::exec::{Ending, Form, JobSpec, Outcome};
 use crate::shell::Command;
 use crate::sys::clock;
 use crate::util::watched::Watched;
@@ -71,7 +71,7 @@ impl Listing {
         let word = if self.question == Question::List { "list" } else { "instructions" };
         let command = Command::Program { path: self.path.clone(), word: word.into() };
         let job = JobSpec::new(self.path.display().to_string(), command);
-        JobSpec { splits_stderr: true, timeout: Some(LISTING_TIMEOUT), ..job }
+        JobSpec { splits_stderr: true, stdout: Form::Json, timeout: Some(LISTING_TIMEOUT), ..job }
     }
 }
 
@@ -202,6 +202,7 @@ fn printed(path: &Path, mut outcome: Outcome) -> Result<String, String> {
             output => Err(output),
         },
         Ending::TimedOut(limit) => Err(format!("timed out after {} seconds, and was stopped", limit.as_secs())),
+        Ending::Stopped(cause) => Err(cause.into()),
         Ending::NotRun(cause) => Err(cause),
     }
 }

@@ -24,11 +24,8 @@ pub struct Draft {
 }
 
 pub fn draft(call: &ToolCall, mut outcome: Outcome, catalog: &Catalog) -> Result<Draft, Refusal> {
-    let (tool, name, max_reply_bytes) = (&*call.tool, &call.tool.name, call.terms.max_reply_bytes);
-    let printed = tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
-    let mut fit = Fit { printed, escaped: max_reply_bytes.saturating_sub(ENVELOPE).max(max_reply_bytes / 2) };
-    let attachments = attach::collect(&outcome.attachments, fit.escaped.saturating_sub(1024));
-    fit.escaped = fit.escaped.saturating_sub(attachments.as_ref().map_or(0, |_| outcome.attachments.len()));
+    let (tool, name) = (&*call.tool, &call.tool.name);
+    let (attachments, fit) = Fit::beside_attachments(call, &outcome, catalog);
     let mut draft = Draft { result: Value::Null, stderr: String::new(), attachments, leftovers: outcome.leftovers };
     if let Some(text) = failure(tool, &mut outcome, fit, &catalog.script)? {
         return Ok(Draft { result: error_result(text), ..draft });
@@ -86,7 +83,9 @@ impl Draft {
                 (note, _) => content.extend(note.map(|note| json!({"type": "text", "text": note}))),
             }
             content.retain(|block| blocks.is_empty() || block["text"] != "");
-            content.extend(blocks);
+            // A tool has no roles, so a message is only its text.
+            content
+                .extend(blocks.into_iter().map(|mut block| block.get_mut("content").map(Value::take).unwrap_or(block)));
         }
         self.result
     }
@@ -99,10 +98,18 @@ impl Draft {
 }
 
 /// The text of the error result, unless the tool ran and returned 0.
-fn failure(tool: &Tool, outcome: &mut Outcome, fit: Fit, script: &Script) -> Result<Option<String>, Refusal> {
+pub(super) fn failure(
+    tool: &Tool,
+    outcome: &mut Outcome,
+    fit: Fit,
+    script: &Script,
+) -> Result<Option<String>, Refusal> {
     let name = &tool.name;
     Ok(Some(match (&outcome.ending, outcome.hook_status) {
         (Ending::NotRun(cause), _) => format!("Cannot run {name}: {cause}."),
+        (Ending::Stopped(cause), _) => {
+            under(format!("Error executing {name}: {cause}."), fit.text(outcome.take_all_output()))
+        }
         (Ending::TimedOut(limit), _) => {
             let heading = format!("Error executing {name}: timed out after {} seconds.", limit.as_secs_f64());
             log::error(format_args!("Tool {name} timed out"));
@@ -208,13 +215,26 @@ fn provided(tool: &Tool, stdout: Capture, fit: Fit) -> Result<Result<Value, Stri
 
 /// How much text may go out: in bytes as printed, and in bytes once escaped.
 #[derive(Clone, Copy)]
-struct Fit {
-    printed: usize,
-    escaped: usize,
+pub(super) struct Fit {
+    pub printed: usize,
+    pub escaped: usize,
 }
 
 impl Fit {
-    fn text(self, output: Capture) -> String {
+    /// The attachments, and what they leave for text.
+    pub fn beside_attachments(
+        call: &ToolCall,
+        outcome: &Outcome,
+        catalog: &Catalog,
+    ) -> (Result<Vec<Value>, String>, Fit) {
+        let printed = call.tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
+        let escaped = call.terms.max_reply_bytes.saturating_sub(ENVELOPE).max(call.terms.max_reply_bytes / 2);
+        let attachments = attach::collect(&outcome.attachments, escaped.saturating_sub(1024));
+        let taken = attachments.as_ref().map_or(0, |_| outcome.attachments.len());
+        (attachments, Fit { printed, escaped: escaped.saturating_sub(taken) })
+    }
+
+    pub fn text(self, output: Capture) -> String {
         output.into_text(self.printed, self.escaped)
     }
 }

@@ -57,6 +57,21 @@ pub const TOOL: Shape = Object(
     ],
 );
 
+pub const RESOURCE: Shape = Object(
+    &[("name", Text)],
+    &[
+        ("uri", Text),
+        ("uriTemplate", Text),
+        ("title", Text),
+        ("description", Text),
+        ("mimeType", Text),
+        ("size", Whole),
+        ("annotations", ANNOTATIONS),
+        ("icons", ICONS),
+        ("_meta", ANY_OBJECT),
+    ],
+);
+
 const LISTED: Shape = Object(&[], &[("listChanged", Flag)]);
 
 pub const CONFIG: Shape = Object(
@@ -91,18 +106,11 @@ pub const CONFIG: Shape = Object(
 );
 
 const RESULT: Shape = Object(&[("content", List(&BLOCK))], &[("isError", Flag), ("_meta", ANY_OBJECT)]);
+const ANNOTATIONS: Shape =
+    Object(&[], &[("audience", List(&Choice(&["user", "assistant"]))), ("priority", Fraction), ("lastModified", Time)]);
 const BLOCK: Shape = Object(
     &[("type", Choice(&["text", "image", "audio", "resource", "resource_link"]))],
-    &[
-        (
-            "annotations",
-            Object(
-                &[],
-                &[("audience", List(&Choice(&["user", "assistant"]))), ("priority", Fraction), ("lastModified", Time)],
-            ),
-        ),
-        ("_meta", ANY_OBJECT),
-    ],
+    &[("annotations", ANNOTATIONS), ("_meta", ANY_OBJECT)],
 );
 const TEXT_BLOCK: Shape = Object(&[("text", Text)], &[]);
 const MEDIA_BLOCK: Shape = Object(&[("data", Base64), ("mimeType", Text)], &[]);
@@ -134,6 +142,19 @@ pub fn result_defect(result: &Value) -> Option<String> {
     RESULT
         .describe_defect(result)
         .or_else(|| json::as_list(&result["content"]).iter().enumerate().find_map(block_defect))
+}
+
+/// The first thing that is wrong with a client's answer to a request of this method.
+pub fn answer_defect(method: &str, result: &Value) -> Option<String> {
+    const ELICITED: Shape = Object(&[("action", Choice(&["accept", "decline", "cancel"]))], &[]);
+    const SAMPLED: Shape = Object(&[("role", Text), ("content", Any), ("model", Text)], &[]);
+    const ROOTS: Shape = Object(&[("roots", List(&Object(&[("uri", Text)], &[])))], &[]);
+    let shape = match method {
+        "elicitation/create" => ELICITED,
+        "sampling/createMessage" => SAMPLED,
+        _ => ROOTS,
+    };
+    shape.describe_defect(result)
 }
 
 impl Shape {

@@ -23,6 +23,8 @@ pub struct Tool {
     pub source: String,
     pub position: String,
     pub provider: Option<PathBuf>,
+    /// `resource` or `prompt`, if it stands for the function of one: those take parameters as tools do.
+    pub stands_for: Option<&'static str>,
     /// Whether `mcp_tool` declared it, and not JSON.
     pub is_inline: bool,
     /// What `mcp_tool` turns into shell variables.
@@ -117,13 +119,21 @@ impl Tool {
         Ok(Limits { timeout: timeout.or(settings.timeout), max_output: bytes.or(settings.max_output) })
     }
 
+    pub fn kind(&self) -> &'static str {
+        self.stands_for.unwrap_or("tool")
+    }
+
+    pub fn function(&self) -> String {
+        format!("{}_{}", self.kind(), self.name)
+    }
+
     /// None if nothing runs it.
     pub fn command(&self, script: &Script) -> Option<Command> {
-        let function = format!("tool_{}", self.name);
+        let function = self.function();
         match &self.provider {
             Some(path) => Some(Command::Program { path: path.clone(), word: self.name.clone() }),
             None if script.defines(&function) => Some(Command::Function(function)),
-            None => script.defines(ROUTER).then(|| Command::Router(self.name.clone())),
+            None => (self.stands_for.is_none() && script.defines(ROUTER)).then(|| Command::Router(self.name.clone())),
         }
     }
 }

@@ -1,21 +1,24 @@
 //! The commands of a script's command line.
 
-use super::flags;
-use crate::catalog::call::{Terms, ToolCall};
+use super::flags::{self, Given};
+use super::terminal::Person;
+use crate::catalog::call::ToolCall;
 use crate::catalog::result::Answer;
-use crate::catalog::{Catalog, Refusal, Tool, lint};
-use crate::dispatch::{Engine, Event, Handler, Step};
-use crate::mcp::{self, MAX_REPLY, MAX_REQUEST};
+use crate::catalog::{Catalog, Found, Refusal, Resource, Tool, lint};
+use crate::dispatch::{Engine, Handler};
+use crate::mcp::{self, MAX_REQUEST};
 use crate::sys::{self, Poll};
-use crate::util::{json, log, text};
-use serde_json::Value;
+use crate::util::{json, log};
+use serde_json::{Value, json};
 use std::rc::Rc;
 
-const COMMANDS: [(&str, &str, &str); 5] = [
+const COMMANDS: [(&str, &str, &str); 7] = [
     ("serve", "", "Serve MCP on stdin and stdout"),
-    ("list", "[--json]", "List the tools"),
+    ("list", "[--json]", "List the tools, resources and prompts"),
     ("help", "[TOOL]", "Show this text, or a tool's flags"),
-    ("call", "TOOL [JSON | - | --flag VALUE...] [--json]", "Call a tool"),
+    ("call", "TOOL [JSON | - | --flag VALUE...] [--json] [--yes]", "Call a tool"),
+    ("read", "URI [--json] [--yes]", "Read a resource"),
+    ("prompt", "NAME [--flag VALUE...] [--json] [--yes]", "Get a prompt"),
     ("check", "", "Find the faults in this server"),
 ];
 
@@ -28,17 +31,21 @@ pub fn run(engine: &mut Engine) -> u8 {
     if let Some(error) = engine.dispatcher.catalog.list_error().filter(|_| words != ["check"]) {
         log::raw(format!("{script}: {error}\n"));
     }
+    let is_ours = |word: &str| matches!(word, "--json" | "--yes");
     let mut cli = Cli { engine, script };
     let status = match words[..] {
-        [] | ["help" | "--help" | "-h"] | ["list" | "check" | "call" | "help" | "serve", "--help" | "-h"] => {
-            Ok(cli.usage())
-        }
+        []
+        | ["help" | "--help" | "-h"]
+        | ["list" | "check" | "call" | "read" | "prompt" | "help" | "serve", "--help" | "-h"] => Ok(cli.usage()),
         ["help", name] => cli.tool(name).map(|tool| cli.describe(&tool)),
         ["list"] => Ok(cli.list(false)),
         ["list", "--json"] => Ok(cli.list(true)),
         ["check"] => Ok(cli.check()),
-        ["call", "--json", name, ref rest @ ..] => cli.call(name, rest, true),
-        ["call", name, ref rest @ ..] if name != "--json" => cli.call(name, rest, false),
+        [command @ ("call" | "read" | "prompt"), ref rest @ ..] if rest.iter().any(|word| !is_ours(word)) => {
+            // Ours come first where a parameter has the same name.
+            let (ours, rest) = rest.split_at(rest.iter().take_while(|word| is_ours(word)).count());
+            cli.invoke(command, rest[0], &rest[1..], ours)
+        }
         [command, ..] => Err(match COMMANDS.iter().find(|(name, ..)| *name == command) {
             Some((name, operands, _)) => format!("usage: {script} {name} {operands}"),
             None if cli.tool(command).is_ok() => {
@@ -51,7 +58,7 @@ pub fn run(engine: &mut Engine) -> u8 {
         log::raw(format!("{script}: {}\n", error.trim_end()));
         2
     });
-    engine.run(drop);
+    engine.run_to_end();
     status
 }
 
@@ -64,7 +71,11 @@ impl Cli<'_> {
     fn usage(&mut self) -> u8 {
         let commands = COMMANDS.map(|(name, operands, what)| (format!("{name} {operands}"), what.into()));
         let (commands, tools) = (table("  ", &commands), table("  ", &self.summaries()));
-        self.engine.print(format!("Usage: {} COMMAND\n\nCommands:\n{commands}\nTools:\n{tools}", self.script));
+        self.engine.print(format!(
+            "Usage: {} COMMAND\n\nCommands:\n{commands}\nTools:\n{tools}{}",
+            self.script,
+            self.other_tables()
+        ));
         0
     }
 
@@ -74,7 +85,12 @@ impl Cli<'_> {
     }
 
     fn describe(&mut self, tool: &Tool) -> u8 {
-        let usage = format!("Usage: {} call {} [JSON | - | FLAGS] [--json]\n", self.script, tool.name);
+        let usage = format!(
+            "Usage: {} {} {} [JSON | - | FLAGS] [--json]\n",
+            self.script,
+            tool.stands_for.unwrap_or("call"),
+            tool.name
+        );
         let flags = table("  ", &flags::describe(&tool.entry["inputSchema"]));
         let flags = if flags.is_empty() { flags } else { format!("Flags:\n{flags}") };
         let parts = [usage.trim_end(), tool.description(), flags.trim_end()];
@@ -85,8 +101,8 @@ impl Cli<'_> {
 
     fn list(&mut self, as_json: bool) -> u8 {
         let text = match self.catalog().listing(true) {
-            Ok(tools) if as_json => format!("{{\"tools\":{tools}}}\n"),
-            Ok(_) => table("", &self.summaries()),
+            Ok(tools) if as_json => format!("{{\"tools\":{tools}{}}}\n", self.other_lists()),
+            Ok(_) => table("", &self.summaries()) + &self.other_tables(),
             Err(refusal) => return self.refuse(refusal),
         };
         self.engine.print(text);
@@ -104,47 +120,118 @@ impl Cli<'_> {
         u8::from(faults > 0)
     }
 
-    fn call(&mut self, name: &str, words: &[&str], as_json: bool) -> Result<u8, String> {
-        if self.catalog().list_error().is_some() && self.tool(name).is_err() {
-            return Ok(1);
-        }
-        let tool = self.tool(name)?;
-        let given = flags::parse(&tool.entry["inputSchema"], words)?;
-        if given.wants_help {
-            return Ok(self.describe(&tool));
-        }
-        if tool.command(&self.catalog().script).is_none() {
-            log::raw(format!("{}: tool {name}: {}\n", self.script, lint::no_function(&tool)));
-            return Ok(1);
-        }
-        let arguments: Value = match given.document {
-            None => given.members.into(),
-            Some(text) => {
-                let text = if text == "-" { self.read_input()? } else { text.into() };
-                json::parse(text)
-                    .map_err(|error| format!("the arguments are not JSON: {error}; flags are written --name value"))?
-            }
+    /// The resources and prompts, as members of a JSON object.
+    fn other_lists(&self) -> String {
+        let resources = &self.catalog().resources;
+        let templates =
+            resources.iter().filter(|resource| resource.is_template()).map(|resource| resource.entry.clone());
+        let lists: [(_, Vec<_>); 3] = [
+            ("resources", resources.iter().flat_map(Resource::listed).collect()),
+            ("resourceTemplates", templates.collect()),
+            ("prompts", self.catalog().prompt_entries()),
+        ];
+        let member = |(key, list): (_, Vec<_>)| format!(",\"{key}\":{}", json::text(&list.into()));
+        lists.into_iter().filter(|(_, list)| !list.is_empty()).map(member).collect()
+    }
+
+    fn other_tables(&self) -> String {
+        let row =
+            |name: &str, entry: &Value| (name.to_owned(), json::plain(&entry["description"]).lines().take(1).collect());
+        let tables: [(_, Vec<_>); 2] = [
+            (
+                "Resources",
+                self.catalog().resources.iter().map(|resource| row(resource.address(), &resource.entry)).collect(),
+            ),
+            ("Prompts", self.catalog().prompts.iter().map(|prompt| row(&prompt.name, &prompt.entry)).collect()),
+        ];
+        tables
+            .iter()
+            .filter(|(_, rows)| !rows.is_empty())
+            .map(|(title, rows)| format!("\n{title}:\n{}", table("  ", rows)))
+            .collect()
+    }
+
+    /// `call`, `read` and `prompt`. `ours` are the options that came before the name.
+    fn invoke(&mut self, command: &str, name: &str, words: &[&str], ours: &[&str]) -> Result<u8, String> {
+        let tool = match command {
+            "read" => None,
+            "prompt" => Some(self.prompt(name)?),
+            _ if self.catalog().list_error().is_some() && self.tool(name).is_err() => return Ok(1),
+            _ => Some(self.tool(name)?),
         };
-        let result =
-            match self.invoke(name, if arguments.is_null() { Value::Object(Default::default()) } else { arguments }) {
-                Some(Ok(result)) => result,
-                Some(Err(refusal)) => return Ok(self.refuse(refusal)),
-                None => return Ok(1),
-            };
-        let failed = result["isError"] == true;
-        if as_json || given.wants_json {
-            self.engine.print(json::text(&result) + "\n");
-            return Ok(failed.into());
+        let no_flags = json!({"additionalProperties": false});
+        let given = flags::parse(tool.as_ref().map_or(&no_flags, |tool| &tool.entry["inputSchema"]), words)?;
+        match &tool {
+            Some(tool) if given.wants_help => return Ok(self.describe(tool)),
+            Some(tool) if tool.command(&self.catalog().script).is_none() => {
+                log::raw(format!("{}: {} {name}: {}\n", self.script, tool.kind(), lint::no_function(tool)));
+                return Ok(1);
+            }
+            _ => {}
         }
-        for block in json::as_list(&result["content"]) {
+        let (as_json, person) =
+            (given.wants_json || ours.contains(&"--json"), Person::new(given.confirms_all || ours.contains(&"--yes")));
+        let arguments = self.arguments(given)?;
+        let result = match self.answer(command, name, arguments, &person) {
+            Some(Ok(result)) => result,
+            Some(Err(refusal)) => return Ok(self.refuse(refusal)),
+            None => return Ok(1),
+        };
+        if as_json {
+            self.engine.print(json::text(&result) + "\n")
+        } else {
+            self.show(&result)
+        }
+        Ok((result["isError"] == true).into())
+    }
+
+    fn arguments(&mut self, given: Given) -> Result<Value, String> {
+        let Some(text) = given.document else { return Ok(given.members.into()) };
+        let text = if text == "-" { self.read_input()? } else { text.into() };
+        let arguments = json::parse(text)
+            .map_err(|error| format!("the arguments are not JSON: {error}; flags are written --name value"))?;
+        Ok(if arguments.is_null() { json!({}) } else { arguments })
+    }
+
+    /// None if a signal came first.
+    fn answer(&mut self, command: &str, name: &str, arguments: Value, person: &Person) -> Option<Answer> {
+        let found = match command {
+            "read" => self.catalog().read_resource(name, person.terms()),
+            "prompt" => self.catalog().get_prompt(name, arguments, person.terms()),
+            _ => match ToolCall::admit(self.catalog(), name, &arguments, person.terms()) {
+                Ok(call) => return person.invoke(self.engine, Handler::Tool(call), arguments),
+                Err(answer) => return Some(answer),
+            },
+        };
+        match found {
+            Ok(Found::Call(call, arguments)) => person.invoke(self.engine, Handler::Function(call), arguments),
+            Ok(Found::Result(result)) => Some(Ok(result)),
+            Err(refusal) => Some(Err(refusal)),
+        }
+    }
+
+    fn show(&mut self, result: &Value) {
+        let list = |key| result[key].as_array().into_iter().flatten();
+        for contents in list("contents") {
+            match contents["text"].as_str() {
+                Some(text) => self.engine.print(text.into()),
+                None => log::raw("[binary content: see it with --json]\n".into()),
+            }
+        }
+        let messages = list("messages").map(|message| (&message["content"], message["role"] == "assistant"));
+        for (block, is_assistants) in list("content").map(|block| (block, false)).chain(messages) {
             match block["text"].as_str() {
                 Some("") => {}
-                Some(text) if failed => log::raw(format!("{text}\n")),
-                Some(text) => self.engine.print(format!("{text}\n")),
+                Some(text) if result["isError"] == true => log::raw(format!("{text}\n")),
+                Some(text) => self.engine.print(format!("{}{text}\n", if is_assistants { "[assistant] " } else { "" })),
                 None => log::raw(format!("[{} content: see it with --json]\n", json::plain(&block["type"]))),
             }
         }
-        Ok(failed.into())
+    }
+
+    fn prompt(&self, name: &str) -> Result<Rc<Tool>, String> {
+        let names = self.catalog().prompts.iter().map(|prompt| prompt.name.as_str());
+        self.catalog().prompt(name).cloned().map_err(|_| flags::unknown("prompt", name, names))
     }
 
     fn tool(&self, name: &str) -> Result<Rc<Tool>, String> {
@@ -157,23 +244,11 @@ impl Cli<'_> {
         &self.engine.dispatcher.catalog
     }
 
-    /// None if a signal came first. Progress goes to stderr.
-    fn invoke(&mut self, name: &str, arguments: Value) -> Option<Answer> {
-        let terms = Terms { max_reply_bytes: MAX_REPLY, wants_progress: true };
-        match ToolCall::admit(self.catalog(), name, &arguments, terms) {
-            Ok(call) => self.engine.dispatcher.submit(Handler::Tool(call), arguments),
-            Err(answer) => return Some(answer),
-        };
-        let mut answer = None;
-        self.engine.run(|event| match event {
-            Event::Progress(step) => show_progress(step),
-            Event::Ended(ended) => answer = ended,
-        });
-        answer
-    }
-
     fn refuse(&self, refusal: Refusal) -> u8 {
-        let (Refusal::InvalidParams(message) | Refusal::UnknownTool(message) | Refusal::Internal(message)) = refusal;
+        let message = match refusal {
+            Refusal::InvalidParams(message) | Refusal::UnknownTool(message) | Refusal::Internal(message) => message,
+            Refusal::NotFound(uri) => format!("Resource not found: {uri}"),
+        };
         log::raw(format!("{}: {message}\n", self.script));
         1
     }
@@ -195,11 +270,6 @@ impl Cli<'_> {
         }
         Err("interrupted".into())
     }
-}
-
-fn show_progress(Step { done, total, message }: Step) {
-    let total = total.map(|total| format!("/{total}")).unwrap_or_default();
-    log::raw(format!("[{done}{total}] {}\n", text::clip(&message, 1000)));
 }
 
 fn table(indent: &str, rows: &[(String, String)]) -> String {

@@ -12,6 +12,7 @@ pub struct Given<'a> {
     pub document: Option<&'a str>,
     pub wants_json: bool,
     pub wants_help: bool,
+    pub confirms_all: bool,
 }
 
 pub fn parse<'a>(schema: &Value, words: &[&'a str]) -> Result<Given<'a>, String> {
@@ -41,9 +42,10 @@ pub fn parse<'a>(schema: &Value, words: &[&'a str]) -> Result<Given<'a>, String>
                 text = Some("false");
                 (*name, forms.clone())
             }
-            _ if matches!(word, "--json" | "--help" | "-h") => {
+            _ if matches!(word, "--json" | "--yes" | "--help" | "-h") => {
                 given.wants_json |= word == "--json";
-                given.wants_help |= word != "--json";
+                given.confirms_all |= word == "--yes";
+                given.wants_help |= matches!(word, "--help" | "-h");
                 continue;
             }
             _ if is_open => (flag, self::forms(schema, [others])),

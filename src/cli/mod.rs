@@ -3,3 +3,4 @@
 pub mod commands;
 mod flags;
 pub mod functions;
+mod terminal;

@@ -1,6 +1,6 @@
 //! The one place that sleeps: until a stream, a job, a signal or a deadline needs something.
 
-use super::{Dispatcher, Event};
+use super::{Dispatcher, Event, InvocationId};
 use crate::shell::Mode;
 use crate::sys::{self, Poll};
 use crate::util::log;
@@ -25,10 +25,16 @@ impl Engine {
     /// Sleeps once, for what `poll` holds and for what we need, and serves the latter.
     pub fn sleep(&mut self, poll: &mut Poll) {
         self.heed_stdout();
+        self.dispatcher.watch(poll);
+        self.sleep_without_jobs(poll);
+    }
+
+    /// The same, for a caller that will not advance the dispatcher meanwhile. Only a signal or the shell's end disturbs it.
+    pub fn sleep_without_jobs(&mut self, poll: &mut Poll) {
         poll.read(&self.signals);
         self.stdout.watch(poll);
         log::with_stderr(|stderr| stderr.watch(poll));
-        self.dispatcher.watch(poll);
+        self.dispatcher.runner.watch_shell(poll);
         poll.sleep();
         let mut signal = [0];
         if poll.can_read(&self.signals) && self.signals.read_exact(&mut signal).is_ok() {
@@ -43,26 +49,30 @@ impl Engine {
         }
     }
 
-    /// Runs until no invocation is left, and all output is written.
-    pub fn run(&mut self, mut on_event: impl FnMut(Event)) {
+    /// Runs until something happens. Empty once no invocation is left, and all output is written.
+    pub fn next_events(&mut self) -> Vec<(InvocationId, Event)> {
         loop {
-            self.dispatcher.advance().into_iter().for_each(|(_, event)| on_event(event));
-            if self.dispatcher.is_idle() && !self.dispatcher.has_work() && self.is_flushed() {
-                return;
+            let events = self.dispatcher.advance();
+            if !events.is_empty() || self.dispatcher.is_idle() && !self.dispatcher.has_work() && self.is_flushed() {
+                return events;
             }
             self.sleep(&mut Poll::new());
         }
     }
 
+    pub fn run_to_end(&mut self) {
+        while !self.next_events().is_empty() {}
+    }
+
     /// Reads the tools, and waits for any providers to list theirs.
     pub fn load_catalog(&mut self) {
         self.dispatcher.catalog.refresh();
-        self.run(drop);
+        self.run_to_end();
     }
 
     pub fn print(&mut self, text: String) {
         self.stdout.send(text);
-        self.run(drop);
+        self.run_to_end();
     }
 
     /// Whether no output is left that is worth waiting for.
@@ -76,7 +86,7 @@ impl Engine {
     pub fn finish(mut self, status: u8) {
         self.heed_stdout();
         self.dispatcher.stop();
-        self.run(drop);
+        self.run_to_end();
         self.dispatcher.runner.close();
         while self.dispatcher.runner.is_closing() {
             self.sleep(&mut Poll::new());

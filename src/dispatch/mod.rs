@@ -15,16 +15,28 @@ pub use queue::Queue;
 
 use crate::catalog::Catalog;
 use crate::catalog::result::Answer;
+use crate::exec::question::{Question, Reply};
 use crate::exec::{self, Runner};
+use crate::shell::Level;
 use crate::sys::Poll;
+use crate::util::log;
 use invocation::{Invocation, ReplyTo};
-use schedule::{Limits, Turn};
+use schedule::{Limits, Stage, Turn};
 use serde_json::Value;
 
 pub type InvocationId = u64;
 
+/// How many invocations may wait for an answer at once.
+const MAX_WAITING: usize = 64;
+
 pub enum Event {
     Progress(Step),
+    Log(Level, String),
+    ResourceChanged(String),
+    /// It waits for `Dispatcher::answer`.
+    Ask(Question),
+    /// It no longer does.
+    Withdrawn,
     /// The last event. None if it was cancelled.
     Ended(Option<Answer>),
 }
@@ -69,6 +81,22 @@ impl Dispatcher {
         self.has_work = true;
     }
 
+    /// Ends it as `cancel` does, but with an answer that gives the cause.
+    pub fn abort(&mut self, id: InvocationId, cause: &'static str) {
+        self.invocations
+            .iter_mut()
+            .filter(|invocation| invocation.id == id)
+            .for_each(|invocation| invocation.stop(cause, &mut self.runner));
+        self.has_work = true;
+    }
+
+    pub fn answer(&mut self, id: InvocationId, reply: Reply) {
+        if let Some(invocation) = self.invocations.iter_mut().find(|invocation| invocation.id == id) {
+            invocation.answer(reply);
+        }
+        self.has_work = true;
+    }
+
     /// Cancels everything, for good.
     pub fn stop(&mut self) {
         if !std::mem::replace(&mut self.is_stopping, true) {
@@ -103,11 +131,11 @@ impl Dispatcher {
             self.add(Handler::Listing(listing), Value::Null, ReplyTo::Catalog);
         }
         while let Some(index) = schedule::next(&self.turns(), self.limits) {
-            self.invocations[index].begin(&self.catalog);
+            self.invocations[index].begin(&self.catalog, &mut self.runner);
         }
         self.invocations.iter_mut().for_each(|invocation| invocation.advance(&self.catalog, &mut self.runner));
         for (job, event) in self.runner.advance() {
-            let Some(invocation) = self.invocations.iter_mut().find(|invocation| invocation.runs(job)) else {
+            let Some(invocation) = self.invocations.iter_mut().find(|invocation| invocation.job() == Some(job)) else {
                 continue;
             };
             match event {
@@ -115,6 +143,12 @@ impl Dispatcher {
                     invocation.progress.report(report);
                     events.extend(invocation.take_progress(self.holds_progress));
                 }
+                exec::Event::Log(level, message) if self.catalog.offers("logging") => {
+                    events.push((invocation.id, Event::Log(level, message)))
+                }
+                exec::Event::Log(level, message) => log::write(&level.name().to_uppercase(), format_args!("{message}")),
+                exec::Event::ResourceChanged(uri) => events.push((invocation.id, Event::ResourceChanged(uri))),
+                exec::Event::Question(asker, question) => invocation.add_asker(asker, question),
                 exec::Event::Ended(outcome) => {
                     invocation.conclude(*outcome, &mut self.catalog);
                     invocation.advance(&self.catalog, &mut self.runner);
@@ -123,11 +157,26 @@ impl Dispatcher {
         }
         events
             .extend(self.invocations.iter_mut().filter_map(|invocation| invocation.take_progress(self.holds_progress)));
+        self.attend_askers(&mut events);
         for invocation in self.invocations.extract_if(.., |invocation| invocation.has_ended()) {
             self.has_work = true;
             events.push((invocation.id, Event::Ended(invocation.into_answer())));
         }
         events
+    }
+
+    fn attend_askers(&mut self, events: &mut Vec<(InvocationId, Event)>) {
+        let mut waiting =
+            self.invocations.iter().filter(|invocation| invocation.turn().stage == Stage::Waiting).count();
+        // One lane stays for the calls that do not wait.
+        let most = MAX_WAITING.min(self.limits.total - 1).max(1);
+        for invocation in &mut self.invocations {
+            if let Some(event) = invocation.attend_askers(waiting < most, &mut self.runner) {
+                waiting += usize::from(matches!(event, Event::Ask(_)));
+                events.push((invocation.id, event));
+                self.has_work = true;
+            }
+        }
     }
 
     fn watch(&self, poll: &mut Poll) {

@@ -18,6 +18,10 @@ pub enum Stage {
     /// It has its turn, but still holds its parsed arguments, which may be large.
     Starting,
     Running,
+    /// For a person. It keeps its lane, and holds up nothing.
+    Waiting,
+    /// It has its answer and its lane, and wants another turn.
+    Resuming,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,27 +39,24 @@ pub struct Limits {
 
 /// `turns` are oldest first.
 pub fn next(turns: &[Turn], limits: Limits) -> Option<usize> {
-    let started = || turns.iter().filter(|turn| turn.stage != Stage::Queued);
-    if started().count() >= limits.total {
-        return None;
-    }
-    let first_queued = |in_background: bool| {
-        turns
-            .iter()
-            .position(|turn| turn.stage == Stage::Queued && (turn.access == Access::Background) == in_background)
+    let has_free_lane = turns.iter().filter(|turn| turn.stage != Stage::Queued).count() < limits.total;
+    let active = || turns.iter().filter(|turn| matches!(turn.stage, Stage::Starting | Stage::Running));
+    let foreground = || active().filter(|turn| turn.access != Access::Background);
+    let is_due = |turn: &Turn| turn.stage == Stage::Resuming || turn.stage == Stage::Queued && has_free_lane;
+    let first_due = |in_background| {
+        turns.iter().position(|turn| is_due(turn) && (turn.access == Access::Background) == in_background)
     };
-    let foreground = || started().filter(|turn| turn.access != Access::Background);
     let fits = |index: &usize| match turns[*index].access {
         Access::Shared => can_share(foreground(), limits),
         _ => foreground().next().is_none(),
     };
-    let in_background = started().count() - foreground().count();
-    first_queued(false).filter(fits).or(first_queued(true).filter(|_| in_background < MAX_BACKGROUND))
+    let in_background = active().count() - foreground().count();
+    first_due(false).filter(fits).or(first_due(true).filter(|_| in_background < MAX_BACKGROUND))
 }
 
 /// Whether one more could follow these without waiting, if it were shared.
 pub fn has_room(turns: &[Turn], limits: Limits) -> bool {
-    can_share(turns.iter().filter(|turn| turn.access != Access::Background), limits)
+    can_share(turns.iter().filter(|turn| turn.access != Access::Background && turn.stage != Stage::Waiting), limits)
 }
 
 fn can_share<'a>(mut turns: impl Iterator<Item = &'a Turn> + Clone, limits: Limits) -> bool {
@@ -100,6 +101,17 @@ mod tests {
                 "{letters}"
             );
         }
+    }
+
+    #[test]
+    fn one_that_waits_for_a_person_holds_up_none_and_resumes_in_its_turn() {
+        let (mut turns, limits) = (turns("Ee"), Limits { shared: 1, total: 2 });
+        turns[0].stage = Stage::Waiting;
+        assert_eq!((has_room(&turns[..1], limits), next(&turns, limits)), (true, Some(1)));
+        (turns[0].stage, turns[1].stage) = (Stage::Resuming, Stage::Running);
+        assert_eq!(next(&turns, limits), None);
+        turns[1].stage = Stage::Queued;
+        assert_eq!((has_room(&turns[..1], limits), next(&turns, limits)), (false, Some(0)));
     }
 
     #[test]

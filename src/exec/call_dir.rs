@@ -79,7 +79,7 @@ impl Drop for CallDir {
 
 /// How many handles may wait for that thread.
 pub(super) fn max_unclosed() -> usize {
-    sys::max_open_files() / 32
+    (sys::max_open_files() / 32).min(32)
 }
 
 /// If that thread is behind, or could not start, the handle is closed here after all.

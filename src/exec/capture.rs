@@ -10,7 +10,18 @@ const END: usize = 5 << 20;
 const PROVIDER_END: usize = 16 << 20;
 const MARKER_ROOM: usize = 64;
 
+/// What the output is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Text,
+    /// A provider's result.
+    Json,
+    /// It keeps its NULs.
+    Bytes,
+}
+
 pub struct Capture {
+    form: Form,
     bytes: Vec<u8>,
     /// How much is kept at each end.
     end: usize,
@@ -21,15 +32,16 @@ pub struct Capture {
 
 impl Default for Capture {
     fn default() -> Capture {
-        Capture::new(false)
+        Capture::new(Form::Text)
     }
 }
 
 impl Capture {
-    pub fn new(is_provider: bool) -> Capture {
+    pub fn new(form: Form) -> Capture {
         Capture {
             bytes: Vec::new(),
-            end: if is_provider { PROVIDER_END } else { END },
+            form,
+            end: if form == Form::Json { PROVIDER_END } else { END },
             left_out: 0,
             has_grown_pipe: false,
         }
@@ -52,7 +64,7 @@ impl Capture {
 
     /// Drops the NULs among the bytes from `start` on, and the middle of what has grown too long.
     fn absorb(&mut self, start: usize) {
-        if sys::find(0, &self.bytes[start..]).is_some() {
+        if self.form != Form::Bytes && sys::find(0, &self.bytes[start..]).is_some() {
             let mut fresh = self.bytes.split_off(start);
             fresh.retain(|byte| *byte != 0);
             self.bytes.append(&mut fresh);

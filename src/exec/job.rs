@@ -6,7 +6,7 @@ use super::call_dir::{self, CallDir};
 use super::group::{self, Backoff, GRACE, Group, Groups, Session};
 use super::lane::{Lane, News};
 use super::pipe::Pipe;
-use super::{Capture, Ending, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
+use super::{Capture, Ending, Form, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
 use crate::shell::{self, Command, Direction, ErrorSite, Inputs, Script};
 use crate::sys::{Poll, clock};
 use crate::util::{log, text};
@@ -46,6 +46,8 @@ pub struct Job {
     spec: JobSpec,
     phase: Phase,
     deadline: Option<Instant>,
+    /// Of its timeout, while that is paused.
+    time_left: Option<Duration>,
     /// When to look again whether the groups are empty; nothing announces that.
     backoff: Backoff,
     groups: Groups,
@@ -89,6 +91,7 @@ impl Job {
             id,
             phase: Phase::Waiting,
             deadline: spec.timeout.and_then(|limit| clock::now().checked_add(limit)),
+            time_left: None,
             backoff: Backoff::new(),
             groups: Groups::default(),
             call_dir: None,
@@ -157,13 +160,15 @@ impl Job {
             None => self.call_dir.insert(created?).path.clone(),
         };
         spec.files.drain(..).try_for_each(|(name, content)| fs::write(call_dir.join(name), content))?;
-        let is_provider = matches!(spec.command, Command::Program { .. });
         for (index, is_wanted) in
             [self.cancelled.is_none(), spec.splits_stderr, spec.has_before_hook].iter().enumerate()
         {
             if *is_wanted {
                 let fifo = shell.uses_fifos.then(|| call_dir.join(format!("stream{index}")));
-                self.streams[index] = Some((Pipe::new(Direction::FromShell, fifo)?, Capture::new(is_provider)));
+                self.streams[index] = Some((
+                    Pipe::new(Direction::FromShell, fifo)?,
+                    Capture::new(if index == 0 { spec.stdout } else { Form::Text }),
+                ));
             }
         }
         let inputs = match self.inputs.take() {
@@ -181,6 +186,7 @@ impl Job {
             before_hook: endpoint(2).map(|output| (spec.name.as_str(), output)),
             wants_progress: spec.wants_progress,
             errexit: spec.errexit,
+            capabilities: &spec.capabilities,
         };
         Ok((job.encode(script)?, call_dir))
     }
@@ -190,8 +196,21 @@ impl Job {
         self.phase = Phase::Ended;
     }
 
-    pub fn cancel(&mut self) {
-        self.stop(Ending::NotRun("it was cancelled".into()));
+    pub fn cancel(&mut self, cause: &'static str) {
+        self.stop(Ending::Stopped(cause));
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool) {
+        match self.phase {
+            Phase::Running if is_paused => {
+                self.time_left =
+                    self.deadline.take().map(|due| due.saturating_duration_since(clock::now())).or(self.time_left);
+            }
+            Phase::Running => {
+                self.deadline = self.time_left.take().and_then(|left| clock::now().checked_add(left)).or(self.deadline)
+            }
+            _ => {}
+        }
     }
 
     pub fn watch(&self, poll: &mut Poll) {
@@ -237,7 +256,7 @@ impl Job {
     pub fn cancel_hook_ended(&mut self, ending: &Ending) {
         let (hook, name) = (self.spec.cancel_hook.as_deref().unwrap_or_default(), &self.spec.name);
         match ending {
-            Ending::Exited(0) => {}
+            Ending::Exited(0) | Ending::Stopped(_) => {}
             Ending::Exited(status) => {
                 log::warn(format_args!("Cancel hook {hook} for {name} exited with status {status}"))
             }

@@ -3,13 +3,14 @@
 //! A lane is used only while it is known to be clean. One whose worker was killed
 //! exits, so that no half-read job or half-made request reaches the next call.
 
-use super::JobId;
 use super::call_dir::CallDir;
 use super::channel::Channel;
 use super::group::{GRACE, Group, Groups, PidMark, Session};
 use super::pipe::Pipe;
+use super::question::Asker;
 use super::server_shell::ServerShell;
-use crate::shell::{Direction, ErrorSite, LanePipes, Notice, Order, ProgressReport, Records, Report, Script};
+use super::{Event, JobId};
+use crate::shell::{Direction, ErrorSite, LanePipes, Notice, Order, Records, Report, Script};
 use crate::sys::{Pid, Poll};
 use crate::util::log;
 use std::fs::File;
@@ -28,7 +29,8 @@ pub enum News {
     /// The command has returned, and nothing can follow: the worker has no trap, and is alone in its group.
     ReturnedAlone(i32),
     BeforeHookReturned(i32),
-    Progress(ProgressReport),
+    /// For whoever started the job.
+    Event(Event),
     Errexit(ErrorSite),
     LaneLost,
 }
@@ -246,7 +248,11 @@ impl Lane {
                 News::ReturnedAlone(status)
             }
             Notice::BeforeHookReturned { status } => News::BeforeHookReturned(status),
-            Notice::Progress { job: id, report } if id == job.id => News::Progress(report),
+            Notice::Progress { job: id, report } if id == job.id => News::Event(Event::Progress(report)),
+            Notice::Log { job: id, level, message } if id == job.id => News::Event(Event::Log(level, message)),
+            Notice::ResourceChanged { uri } => News::Event(Event::ResourceChanged(uri)),
+            Notice::Question { job: id, key } if id == job.id => Asker::find(&job.call_dir, key)
+                .map(|(asker, question)| News::Event(Event::Question(asker, question)))?,
             Notice::Errexit { job: id, site } if id == job.id => News::Errexit(site),
             Notice::Stray => {
                 job.mark = None;

@@ -94,7 +94,6 @@ impl Lanes {
     }
 
     pub fn watch(&self, poll: &mut Poll, wants_worker: bool) {
-        self.shell.watch(poll);
         poll.until(self.closed_at.map(|closed_at| closed_at + GRACE));
         self.lanes.iter().for_each(|lane| lane.watch(poll, wants_worker));
     }

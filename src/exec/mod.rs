@@ -10,16 +10,18 @@ mod lane;
 mod lanes;
 pub mod nesting;
 mod pipe;
+pub mod question;
 pub mod requests;
 mod runner;
 pub mod sandbox;
 mod server_shell;
 
-pub use capture::Capture;
-pub use runner::{Event, Runner};
+pub use capture::{Capture, Form};
+pub use runner::Runner;
 pub use server_shell::ServerShell;
 
-use crate::shell::{Command, ErrorSite};
+use crate::shell::{Command, ErrorSite, Level, ProgressReport};
+use question::{Asker, Question};
 use std::mem;
 use std::time::Duration;
 
@@ -38,6 +40,9 @@ pub struct JobSpec {
     pub splits_stderr: bool,
     pub wants_progress: bool,
     pub errexit: bool,
+    /// What its client has declared.
+    pub capabilities: Vec<String>,
+    pub stdout: Form,
     pub timeout: Option<Duration>,
     /// The name and content of each file to put in the call's directory.
     pub files: Vec<(String, String)>,
@@ -55,15 +60,28 @@ impl JobSpec {
             splits_stderr: false,
             wants_progress: false,
             errexit: false,
+            capabilities: Vec::new(),
+            stdout: Form::Text,
             timeout: None,
             files: Vec::new(),
         }
     }
 }
 
+pub enum Event {
+    Progress(ProgressReport),
+    Log(Level, String),
+    ResourceChanged(String),
+    Question(Asker, Question),
+    /// Its output is final, and nothing of it is left: no file, and no process but an exiting worker.
+    Ended(Box<Outcome>),
+}
+
 pub enum Ending {
     Exited(i32),
     TimedOut(Duration),
+    /// We ended it, for this reason.
+    Stopped(&'static str),
     NotRun(String),
 }
 

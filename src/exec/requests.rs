@@ -21,9 +21,15 @@ fn fulfil(request: Request) -> Result<Answer, Answer> {
         Request::Json { fields } => {
             fields.into_iter().map(member).collect::<Result<_, _>>().map(printing).map_err(fails_as(1, "mcp_json"))
         }
-        Request::Attach { call_dir, path, mime } => attach::add(call_dir.as_deref(), &path, mime.as_deref())
+        Request::Message { call_dir, role, text } => attach::add_message(call_dir.as_deref(), &role, &text)
             .map(|()| Answer::success())
-            .map_err(fails_as(1, "mcp_attach")),
+            .map_err(fails_as(2, "mcp_message")),
+        Request::Question { function, .. } => Err(Answer::failure(2, &function, "this helper cannot wait".into())),
+        Request::Attach { call_dir, path, mime, uri } => {
+            attach::add(call_dir.as_deref(), &path, mime.as_deref(), uri.as_deref())
+                .map(|()| Answer::success())
+                .map_err(fails_as(1, "mcp_attach"))
+        }
         Request::Response { id, result } => {
             let result = parse("result", &result).map(|result| json::text(&result));
             reply(&id, "result", result).map_err(fails_as(2, "create_response"))
@@ -35,7 +41,7 @@ fn fulfil(request: Request) -> Result<Answer, Answer> {
         }
         Request::ReadJsonFile { path } => json_file::read_object(&path)
             .map(printing)
-            .map_err(|unreadable| Answer::logged_failure(&unreadable.summary)),
+            .map_err(|unreadable| Answer::logging("ERROR", &unreadable.summary, 1)),
         Request::Notice { call_dir, record } => {
             Ok(call_dir.map_or_else(Answer::success, |call_dir| Answer::storing(&record, &call_dir)))
         }

@@ -4,25 +4,20 @@ use super::group::Session;
 use super::job::Job;
 use super::lane::News;
 use super::lanes::Lanes;
-use super::{JobId, JobSpec, Outcome, ServerShell, call_dir};
-use crate::shell::{ProgressReport, Script};
+use super::question::Reply;
+use super::{Event, JobId, JobSpec, ServerShell, call_dir};
+use crate::shell::Script;
 use crate::sys::{self, Poll};
 use std::collections::VecDeque;
 use std::fs::File;
 use std::rc::Rc;
 
-/// A lane's eight descriptors, and a job's: both ends of three pipes, and its directory.
-const FILES_PER_LANE: usize = 15;
+/// A lane's eight descriptors, and a job's: both ends of three pipes, its directory, and an asker.
+const FILES_PER_LANE: usize = 16;
 /// A lane that only runs cancel hooks.
 const FILES_PER_SPARE: usize = 9;
 /// Our streams, and what we inherit or open for a moment.
 const OTHER_FILES: usize = 32;
-
-pub enum Event {
-    Progress(ProgressReport),
-    /// Its output is final, and nothing of it is left: no file, and no process but an exiting worker.
-    Ended(Box<Outcome>),
-}
 
 pub struct Runner {
     lanes: Lanes,
@@ -38,7 +33,7 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(shell: ServerShell, script: Rc<Script>, session: Session, max_parallel: usize) -> Runner {
-        let (files, max_drained) = (sys::max_open_files(), sys::max_open_files() / 8);
+        let (files, max_drained) = (sys::max_open_files(), (sys::max_open_files() / 8).min(128));
         let free = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed());
         let has_cancel_hooks = script.functions().any(|name| name.ends_with("_cancel"));
         let capacity = (free / (FILES_PER_LANE + if has_cancel_hooks { FILES_PER_SPARE } else { 0 })).max(1);
@@ -58,9 +53,14 @@ impl Runner {
     }
 
     /// Its cancel hook still runs, and it still ends with an event.
-    pub fn cancel(&mut self, id: JobId) {
-        self.jobs.iter_mut().filter(|job| job.id == id).for_each(Job::cancel);
+    pub fn cancel(&mut self, id: JobId, cause: &'static str) {
+        self.jobs.iter_mut().filter(|job| job.id == id).for_each(|job| job.cancel(cause));
         self.has_work = true;
+    }
+
+    /// Stops or restarts the job's timeout.
+    pub fn set_paused(&mut self, id: JobId, is_paused: bool) {
+        self.jobs.iter_mut().filter(|job| job.id == id).for_each(|job| job.set_paused(is_paused));
     }
 
     /// Whether `advance` has work that no stream or deadline will announce.
@@ -86,6 +86,10 @@ impl Runner {
         self.lanes.shell.dismiss(status, signal, &self.lanes.script);
     }
 
+    pub fn watch_shell(&self, poll: &mut Poll) {
+        self.lanes.shell.watch(poll);
+    }
+
     pub fn watch(&self, poll: &mut Poll) {
         self.lanes.watch(poll, self.jobs.iter().any(Job::is_waiting));
         self.jobs.iter().for_each(|job| job.watch(poll));
@@ -101,7 +105,13 @@ impl Runner {
         self.drain(open_pipes);
         for (id, news) in news {
             match (news, self.jobs.iter_mut().find(|job| job.id == id)) {
-                (News::Progress(report), _) => self.events.push((id, Event::Progress(report))),
+                // A cancel hook has nobody to ask.
+                (News::Event(Event::Question(asker, _)), Some(job)) if job.cancel_hook_of().is_some() => {
+                    asker.reply(Reply::Failed("the call has been cancelled".into()));
+                }
+                (News::Event(event), job) => {
+                    self.events.push((job.and_then(|job| job.cancel_hook_of()).unwrap_or(id), event))
+                }
                 (news, Some(job)) => job.hear(news),
                 (_, None) => {}
             }

@@ -1,13 +1,14 @@
 //! The messages that wait for their turn.
 
+use super::client::Client;
 use super::jsonrpc::Message;
-use super::revision::Revision;
 use super::slot::Slot;
 use crate::catalog::Catalog;
 use crate::dispatch::Queue;
 use crate::sys::clock;
 use crate::util::json;
 use serde_json::Value;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// What an entry takes beyond its text.
@@ -26,7 +27,7 @@ pub struct Entry {
     pub message: Message,
     pub slot: Slot,
     /// What the last `initialize` before it agreed on.
-    pub negotiated: Option<Revision>,
+    pub negotiated: Option<Rc<Client>>,
     bytes: usize,
     /// Its params while it waits: parsed, they can take 55 times as much.
     packed: Option<String>,
@@ -52,7 +53,7 @@ impl Need {
 }
 
 impl Entry {
-    pub fn new(message: Message, slot: Slot, negotiated: Option<Revision>, bytes: usize) -> Entry {
+    pub fn new(message: Message, slot: Slot, negotiated: Option<Rc<Client>>, bytes: usize) -> Entry {
         Entry { message, slot, negotiated, bytes: OVERHEAD + bytes, packed: None }
     }
 

@@ -15,6 +15,8 @@ const INVALID_REQUEST: i64 = -32600;
 pub const NOT_FOUND: i64 = -32601;
 pub const INVALID_PARAMS: i64 = -32602;
 const INTERNAL_ERROR: i64 = -32603;
+pub const RESOURCE_NOT_FOUND: i64 = -32002;
+pub const MISSING_CAPABILITY: i64 = -32021;
 pub const UNSUPPORTED_VERSION: i64 = -32022;
 
 pub enum Message {
@@ -23,8 +25,8 @@ pub enum Message {
     Notification(String, Value),
     /// The id to answer under, and the answer.
     Invalid(Value, RpcError),
-    /// The client's answer to a request.
-    Response,
+    /// The client's answer to a request: its id, and its result or its error.
+    Response(Value, Result<Value, Value>),
     Batch(Vec<Message>),
 }
 
@@ -59,7 +61,7 @@ impl fmt::Display for Message {
             }
             Message::Notification(method, _) => write!(out, "{}", text::clip(method, 200)),
             Message::Invalid(_, error) => write!(out, "an invalid message ({})", error.message),
-            Message::Response => write!(out, "a response"),
+            Message::Response(..) => write!(out, "a response"),
             Message::Batch(messages) => write!(out, "a batch of {}", messages.len()),
         }
     }
@@ -117,7 +119,10 @@ fn classify(value: Value) -> Message {
         return invalid(Value::Null, "expected a JSON object");
     };
     if !members.contains_key("method") && (members.contains_key("result") || members.contains_key("error")) {
-        return Message::Response;
+        let is_valid = members.get("jsonrpc").is_some_and(|version| version == "2.0");
+        let mut take = |key| members.swap_remove(key).filter(|value| !value.is_null());
+        let (id, result, error) = (take("id").unwrap_or_default(), take("result").filter(|_| is_valid), take("error"));
+        return Message::Response(id, error.map_or(Ok(result.unwrap_or_default()), Err));
     }
     let id = members.swap_remove("id");
     if members.get("jsonrpc").is_none_or(|version| version != "2.0") {

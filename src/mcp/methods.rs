@@ -2,12 +2,14 @@
 
 use super::inbox::Need;
 use super::jsonrpc::{NOT_FOUND, Request, RpcError};
-use super::revision::{Body, Revision};
+use super::revision::{self, Body, Revision};
 use super::server::Server;
-use super::{lifecycle, subscriptions, tools};
-use crate::catalog::Catalog;
+use super::{client, lifecycle, prompts, resources, subscriptions, tools};
+use crate::catalog::call::Terms;
+use crate::catalog::{Catalog, Found, Refusal};
 use crate::dispatch::Handler;
-use crate::util::{log, text};
+use crate::shell::COMPLETER;
+use crate::util::{json, log, text};
 use serde_json::{Value, json};
 
 /// A request whose turn has come.
@@ -15,8 +17,7 @@ pub struct Context<'a> {
     pub id: &'a Value,
     pub params: Value,
     pub revision: Revision,
-    pub max_reply_bytes: usize,
-    pub wants_progress: bool,
+    pub terms: Terms,
 }
 
 pub enum Response {
@@ -33,9 +34,35 @@ impl From<Value> for Response {
     }
 }
 
+impl Response {
+    pub fn of(found: Result<Found, Refusal>, revision: Revision) -> Result<Response, RpcError> {
+        match found.map_err(|refusal| revision.error(refusal))? {
+            Found::Result(result) => Ok(Response::Now(revision::body(result, revision))),
+            Found::Call(call, arguments) => Ok(Response::Invoke(Handler::Function(call), arguments)),
+        }
+    }
+}
+
+impl Context<'_> {
+    /// The string at this JSON pointer in the params.
+    pub fn text(&self, pointer: &str) -> Result<String, RpcError> {
+        let missing =
+            || RpcError::params(format!("Invalid params: {} must be a string", pointer[1..].replace('/', ".")));
+        self.params.pointer(pointer).and_then(Value::as_str).map(Into::into).ok_or_else(missing)
+    }
+
+    /// For a list that is never long enough for a second page.
+    pub fn refuse_cursor(&self) -> Result<(), RpcError> {
+        match json::given(&self.params["cursor"]).filter(|cursor| *cursor != "") {
+            Some(_) => Err(RpcError::params("Invalid params: unknown cursor; the list has one page")),
+            None => Ok(()),
+        }
+    }
+}
+
 pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Response, RpcError> {
     let is_modern = context.revision == Revision::MODERN;
-    let empty_list = |member| Ok(Response::Now(Body::list(member, "[]", context.revision)));
+    let offers = |capability| server.catalog().offers(capability);
     match method {
         "ping" if !is_modern => Ok(json!({}).into()),
         "initialize" if !is_modern => lifecycle::initialize(server.catalog(), context),
@@ -43,14 +70,18 @@ pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Re
         "subscriptions/listen" if is_modern => subscriptions::listen(server, context),
         "tools/list" => tools::list(server, context),
         "tools/call" => tools::call(server.catalog(), context),
-        "resources/list" if server.catalog().offers("resources") => empty_list("resources"),
-        "resources/templates/list" if server.catalog().offers("resources") => empty_list("resourceTemplates"),
-        "prompts/list" if server.catalog().offers("prompts") => empty_list("prompts"),
-        "resources/read" if server.catalog().offers("resources") && !is_modern => {
-            Err(RpcError::new(-32002, "Resource not found"))
+        "resources/list" if offers("resources") => resources::list(server.catalog(), context),
+        "resources/templates/list" if offers("resources") => resources::list_templates(server.catalog(), context),
+        "resources/read" if offers("resources") => resources::read(server.catalog(), context),
+        "resources/subscribe" if offers("resources") && !is_modern => subscriptions::subscribe(server, context),
+        "resources/unsubscribe" if offers("resources") && !is_modern => subscriptions::unsubscribe(server, context),
+        "prompts/list" if offers("prompts") => prompts::list(server.catalog(), context),
+        "prompts/get" if offers("prompts") => prompts::get(server.catalog(), context),
+        "completion/complete" if offers("completions") => prompts::complete(server.catalog(), context),
+        "logging/setLevel" if offers("logging") && !is_modern => {
+            server.log_level = client::log_level(&context.params["level"])?;
+            Ok(json!({}).into())
         }
-        "resources/read" if server.catalog().offers("resources") => Err(RpcError::params("Resource not found")),
-        "prompts/get" if server.catalog().offers("prompts") => Err(RpcError::params("Prompt not found")),
         _ => {
             log::error(format_args!("Unknown method: {}", text::clip(method, 200)));
             Err(RpcError::new(NOT_FOUND, format!("Method not found: {method}")))
@@ -59,8 +90,18 @@ pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Re
 }
 
 /// Such a request keeps its place in the queue, however long it waits.
-pub fn runs_bash(method: &str) -> bool {
-    method == "tools/call"
+pub fn runs_bash(Request { method, params, .. }: &Request, catalog: &Catalog) -> bool {
+    match method.as_str() {
+        "tools/call" | "prompts/get" => true,
+        "resources/read" => catalog.resource_runs_bash(params["uri"].as_str().unwrap_or_default()),
+        "completion/complete" => catalog.script.defines(COMPLETER),
+        _ => false,
+    }
+}
+
+/// Whether it may be answered `input_required`.
+pub fn can_ask(method: &str) -> bool {
+    matches!(method, "tools/call" | "prompts/get" | "resources/read")
 }
 
 pub fn need(Request { method, params, .. }: &Request, catalog: &Catalog) -> Need {

@@ -1,9 +1,14 @@
 //! The Model Context Protocol: JSON-RPC, the revisions, and a file for each family of methods.
 
+mod asking;
+mod client;
 mod inbox;
 mod jsonrpc;
 mod lifecycle;
 mod methods;
+mod pending;
+mod prompts;
+mod resources;
 mod revision;
 mod server;
 mod slot;

@@ -1,12 +1,12 @@
 //! All that differs between the revisions of MCP.
 
-use super::jsonrpc::{INVALID_PARAMS, NOT_FOUND, RpcError, UNSUPPORTED_VERSION};
+use super::jsonrpc::{INVALID_PARAMS, NOT_FOUND, RESOURCE_NOT_FOUND, RpcError, UNSUPPORTED_VERSION};
 use crate::catalog::{REVISIONS, Refusal};
 use crate::util::json;
 use serde_json::{Value, json};
 
 pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
-const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
+pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 const SERVER_INFO_KEY: &str = "io.modelcontextprotocol/serverInfo";
 
 /// A revision is its date, and dates sort as text.
@@ -61,12 +61,20 @@ impl Revision {
         self.0 >= "2025-11-25"
     }
 
+    pub fn has_elicitation(self) -> bool {
+        self.0 >= "2025-06-18"
+    }
+
+    pub fn has_multiple_choice(self) -> bool {
+        self.0 >= "2025-11-25"
+    }
+
     pub fn has_progress_messages(self) -> bool {
         self.0 >= "2025-03-26"
     }
 
     /// Gives a result a form that this revision has.
-    pub fn adapt(self, mut result: Value) -> Value {
+    fn adapt(self, mut result: Value) -> Value {
         if let Some(members) = result.as_object_mut().filter(|_| self != Revision::MODERN)
             && members.get("structuredContent").is_some_and(|content| !content.is_object())
         {
@@ -74,6 +82,12 @@ impl Revision {
         }
         let blocks = result.get_mut("content").and_then(Value::as_array_mut);
         blocks.into_iter().flatten().for_each(|block| adapt_block(block, self));
+        let messages = result.get_mut("messages").and_then(Value::as_array_mut);
+        messages
+            .into_iter()
+            .flatten()
+            .filter_map(|message| message.get_mut("content"))
+            .for_each(|block| adapt_block(block, self));
         result
     }
 
@@ -81,6 +95,10 @@ impl Revision {
         match refusal {
             Refusal::UnknownTool(message) if self != Revision::MODERN => RpcError::new(NOT_FOUND, message),
             Refusal::UnknownTool(message) | Refusal::InvalidParams(message) => RpcError::new(INVALID_PARAMS, message),
+            Refusal::NotFound(uri) => {
+                let code = if self == Revision::MODERN { INVALID_PARAMS } else { RESOURCE_NOT_FOUND };
+                RpcError { data: Some(json!({"uri": uri})), ..RpcError::new(code, "Resource not found") }
+            }
             Refusal::Internal(message) => RpcError::internal(message),
         }
     }
@@ -107,18 +125,29 @@ fn adapt_block(block: &mut Value, revision: Revision) {
 pub struct Body {
     members: Value,
     written: Option<(&'static str, String)>,
+    /// Whether we have given it a `resultType`. A provider's does not count.
+    is_typed: bool,
 }
 
 impl From<Value> for Body {
     fn from(members: Value) -> Body {
-        Body { members, written: None }
+        Body { members, written: None, is_typed: false }
     }
 }
 
 impl Body {
     pub fn list(member: &'static str, items: &str, revision: Revision) -> Body {
         let members = if revision == Revision::MODERN { uncached(json!({})) } else { json!({}) };
-        Body { members, written: Some((member, items.into())) }
+        Body { members, written: Some((member, items.into())), is_typed: false }
+    }
+
+    pub fn typed(members: Value) -> Body {
+        Body { is_typed: true, ..members.into() }
+    }
+
+    pub fn with(mut self, key: &str, value: Value) -> Body {
+        self.members[key] = value;
+        self
     }
 
     pub fn is_error(&self) -> bool {
@@ -130,7 +159,8 @@ impl Body {
         if let (Revision::MODERN, Value::Object(members)) = (revision, &mut self.members) {
             let mut meta = members.shift_remove("_meta").filter(Value::is_object).unwrap_or_default();
             meta[SERVER_INFO_KEY] = server_info();
-            members.shift_insert(0, "resultType".into(), "complete".into());
+            let kind = members.shift_remove("resultType").filter(|_| self.is_typed);
+            members.shift_insert(0, "resultType".into(), kind.unwrap_or("complete".into()));
             members.shift_insert(1, "_meta".into(), meta);
         }
         let text = json::text(&self.members);
@@ -138,6 +168,12 @@ impl Body {
         let others = &text[1..text.len() - 1];
         format!("{{{others}{}\"{member}\":{items}}}", if others.is_empty() { "" } else { "," })
     }
+}
+
+/// A handler's result, as this revision has it.
+pub fn body(result: Value, revision: Revision) -> Body {
+    let is_read = revision == Revision::MODERN && result.get("contents").is_some();
+    revision.adapt(if is_read { uncached(result) } else { result }).into()
 }
 
 /// Files may change at any request, so nothing that we list is to be kept.

@@ -2,19 +2,24 @@
 //!
 //! Each request is answered once, or not at all if it was cancelled.
 
+use super::asking;
+use super::client::Client;
 use super::inbox::{Entry, Inbox, Need};
 use super::jsonrpc::{self, Message, Request, RpcError};
 use super::methods::{self, Context, Response};
+use super::pending::Pending;
 use super::revision::{Body, Revision};
 use super::slot::Slot;
 use super::subscriptions::Subscriptions;
 use crate::catalog::Catalog;
+use crate::catalog::call::Terms;
 use crate::catalog::lint::LintReporter;
-use crate::dispatch::{Engine, Event, InvocationId, Step};
-use crate::shell::Mode;
+use crate::dispatch::Engine;
+use crate::shell::{Level, Mode};
 use crate::sys::Poll;
 use crate::util::{json, log, text};
-use serde_json::{Value, json};
+use serde_json::Value;
+use std::rc::Rc;
 
 /// How many messages to answer before looking at the streams again.
 const STEPS_PER_TURN: usize = 64;
@@ -25,50 +30,45 @@ pub struct Server<'a> {
     /// The call that has just ended, as the log names it.
     pub(super) ended_call: Option<String>,
     inbox: Inbox,
-    pending: Vec<Pending>,
-    negotiated: Option<Revision>,
+    pub(super) pending: Vec<Pending>,
+    /// The least severity that a client of `initialize` hears of.
+    pub(super) log_level: Level,
+    negotiated: Option<Rc<Client>>,
     lint: LintReporter,
-}
-
-/// A request that waits for its invocation.
-struct Pending {
-    invocation: InvocationId,
-    slot: Slot,
-    revision: Revision,
-    /// As the log names it.
-    label: String,
-    progress_token: Option<Value>,
-    is_cancelled: bool,
 }
 
 impl<'a> Server<'a> {
     pub fn new(engine: &'a mut Engine) -> Self {
         let (subscriptions, inbox, pending, lint) = Default::default();
-        Server { engine, subscriptions, ended_call: None, inbox, pending, negotiated: None, lint }
+        Server {
+            engine,
+            subscriptions,
+            ended_call: None,
+            inbox,
+            pending,
+            log_level: Level::INFO,
+            negotiated: None,
+            lint,
+        }
     }
 
     pub fn receive(&mut self, line: &[u8]) {
-        let message = jsonrpc::parse(line, self.negotiated.is_some_and(Revision::has_batches));
+        let message =
+            jsonrpc::parse(line, self.negotiated.as_ref().is_some_and(|client| client.revision.has_batches()));
         log::info(format_args!("Received: {message}"));
         self.accept(message, line.len());
     }
 
-    /// Queues a message that took `bytes`. Only a cancellation acts at once.
+    /// Queues a message that took `bytes`. What concerns a call in flight acts at once.
     pub fn accept(&mut self, message: Message, bytes: usize) {
         let members = Slot::for_each_in(message);
         let bytes = bytes / members.len();
         for (message, slot) in members {
-            match &message {
-                Message::Notification(method, params) if method == "notifications/cancelled" => {
-                    self.cancel(&params["requestId"]);
-                    continue;
-                }
-                Message::Request(request) if request.method == "initialize" => self.negotiate(request),
-                _ => {}
-            }
-            let runs_bash = matches!(&message, Message::Request(request) if methods::runs_bash(&request.method));
+            let Some((message, slot)) = self.act_at_once(message, slot) else { continue };
+            let runs_bash =
+                matches!(&message, Message::Request(request) if methods::runs_bash(request, self.catalog()));
             self.inbox.push(
-                Entry::new(message, slot, self.negotiated, bytes),
+                Entry::new(message, slot, self.negotiated.clone(), bytes),
                 runs_bash,
                 self.engine.dispatcher.has_room(),
             );
@@ -122,11 +122,32 @@ impl<'a> Server<'a> {
         lines.into_iter().for_each(|line| self.engine.stdout.send(line + "\n"));
     }
 
+    /// Returns a message that has to wait its turn.
+    fn act_at_once(&mut self, message: Message, slot: Slot) -> Option<(Message, Slot)> {
+        match message {
+            Message::Notification(method, params) if method == "notifications/cancelled" => {
+                self.cancel(&params["requestId"])
+            }
+            Message::Response(id, outcome) => self.hear_response(&id, outcome),
+            Message::Request(request) => {
+                match request.params.get("requestState").map(|_| Client::of_request(&request.params)) {
+                    Some(Ok(Some(client))) if methods::can_ask(&request.method) => self.resume(request, client, slot),
+                    _ => {
+                        self.negotiate(&request);
+                        return Some((Message::Request(request), slot));
+                    }
+                }
+            }
+            message => return Some((message, slot)),
+        }
+        None
+    }
+
     /// Delivers events, and takes at most one message. Returns whether to call again.
     fn step(&mut self) -> bool {
         if self.is_stopping() {
             self.inbox = Inbox::default();
-            self.pending.iter_mut().for_each(Pending::cancel);
+            self.pending.iter_mut().for_each(Pending::note_cancelled);
         }
         self.engine.dispatcher.holds_progress = self.engine.stdout.is_congested();
         for (invocation, event) in self.engine.dispatcher.advance() {
@@ -171,13 +192,18 @@ impl<'a> Server<'a> {
     }
 
     fn answer(&mut self, Entry { message, slot, negotiated, .. }: Entry) {
-        let legacy = negotiated.unwrap_or_else(|| Revision::assumed(self.catalog().pinned_version()));
+        let legacy = negotiated
+            .as_ref()
+            .map_or_else(|| Revision::assumed(self.catalog().pinned_version()), |client| client.revision);
         match message {
-            Message::Request(request) => match Revision::of_request(&request.params) {
-                Ok(modern) => self.respond(request, modern.unwrap_or(legacy), slot),
+            Message::Request(request) => match Client::of_request(&request.params) {
+                Ok(client) => {
+                    let client = client.or_else(|| negotiated.as_deref().cloned());
+                    self.respond(request, client.unwrap_or_else(|| Client::new(legacy, &Value::Null)), slot);
+                }
                 Err(error) => self.reply(slot, legacy, Err(error)),
             },
-            Message::Invalid(Value::Null, error) if negotiated.is_some_and(Revision::omits_unknown_ids) => {
+            Message::Invalid(Value::Null, error) if negotiated.is_some() && legacy.omits_unknown_ids() => {
                 log::write("RESPONSE", format_args!("error {}", error.code));
                 self.send(slot.fill(Some(jsonrpc::reply_without_id(error))));
             }
@@ -190,48 +216,39 @@ impl<'a> Server<'a> {
             Message::Notification(method, _) => {
                 log::info(format_args!("Received notification: {}", text::clip(&method, 200)))
             }
-            Message::Response | Message::Batch(_) => {}
+            Message::Response(..) | Message::Batch(_) => {}
         }
     }
 
-    fn respond(&mut self, Request { id, method, params }: Request, revision: Revision, slot: Slot) {
+    fn respond(&mut self, request: Request, mut client: Client, slot: Slot) {
         // A public function prints its reply and nothing else.
-        let progress_token =
-            Some(&params["_meta"]["progressToken"]).filter(|token| jsonrpc::is_id(token) && self.is_serving()).cloned();
-        let (max_reply_bytes, wants_progress) = (slot.max_reply_bytes(), progress_token.is_some());
-        match methods::respond(self, &method, Context { id: &id, params, revision, max_reply_bytes, wants_progress }) {
+        client.capabilities.retain(|_| self.is_serving());
+        let progress_token = Pending::progress_token(&request.params).filter(|_| self.is_serving());
+        let (revision, capabilities) = (client.revision, client.capabilities.clone());
+        let digest =
+            if revision == Revision::MODERN && !capabilities.is_empty() { asking::digest(&request) } else { 0 };
+        let terms =
+            Terms { max_reply_bytes: slot.max_reply_bytes(), wants_progress: progress_token.is_some(), capabilities };
+        let Request { id, method, params } = request;
+        match methods::respond(self, &method, Context { id: &id, params, revision, terms }) {
             Ok(Response::Now(body)) => self.reply(slot, revision, Ok(body)),
-            Ok(Response::Invoke(handler, arguments)) => {
-                let label = format!("{method} {} ({})", json::brief(&id), handler.name());
-                let invocation = self.engine.dispatcher.submit(handler, arguments);
-                self.pending.push(Pending { invocation, slot, revision, label, progress_token, is_cancelled: false });
-            }
+            Ok(Response::Invoke(handler, arguments)) => self.pending.push(Pending {
+                label: format!("{method} {} ({})", json::brief(&id), handler.name()),
+                invocation: self.engine.dispatcher.submit(handler, arguments),
+                slot: Some(slot),
+                client,
+                progress_token,
+                question: None,
+                digest,
+                missing_capabilities: Vec::new(),
+                is_cancelled: false,
+            }),
             Ok(Response::Open) => self.send(slot.fill(None)),
             Err(error) => self.reply(slot, revision, Err(error)),
         }
     }
 
-    fn deliver(&mut self, invocation: InvocationId, event: Event) {
-        let Some(index) = self.pending.iter().position(|call| call.invocation == invocation) else { return };
-        let answer = match event {
-            Event::Progress(step) => return self.send(self.pending[index].progress_notification(step)),
-            Event::Ended(answer) => answer,
-        };
-        let Pending { slot, revision, label, .. } = self.pending.remove(index);
-        match answer {
-            Some(answer) => {
-                let result = answer.map(|result| revision.adapt(result).into());
-                self.reply(slot, revision, result.map_err(|refusal| revision.error(refusal)));
-            }
-            None => {
-                log::info(format_args!("Cancelled {label}"));
-                self.send(slot.fill(None));
-            }
-        }
-        self.ended_call = Some(label);
-    }
-
-    fn reply(&mut self, slot: Slot, revision: Revision, result: Result<Body, RpcError>) {
+    pub(super) fn reply(&mut self, slot: Slot, revision: Revision, result: Result<Body, RpcError>) {
         match &result {
             Ok(body) if body.is_error() => {
                 log::write("RESPONSE", format_args!("{}: error result", json::brief(&slot.id)))
@@ -246,16 +263,20 @@ impl<'a> Server<'a> {
 
     /// As `initialize` arrives, since it decides how the very next line is read.
     fn negotiate(&mut self, request: &Request) {
-        if matches!(Revision::of_request(&request.params), Ok(None)) {
+        if request.method == "initialize" && matches!(Revision::of_request(&request.params), Ok(None)) {
             self.engine.dispatcher.catalog.refresh_config();
-            self.negotiated = Some(Revision::negotiate(&request.params, self.catalog().pinned_version()));
+            let revision = Revision::negotiate(&request.params, self.catalog().pinned_version());
+            self.negotiated = Some(Client::new(revision, &request.params["capabilities"]).into());
         }
     }
 
     fn cancel(&mut self, id: &Value) {
-        if let Some(call) = self.pending.iter_mut().find(|call| !call.is_cancelled && json::equal(&call.slot.id, id)) {
-            call.cancel();
-            self.engine.dispatcher.cancel(call.invocation);
+        let has_id =
+            |call: &Pending| !call.is_cancelled && call.slot.as_ref().is_some_and(|slot| json::equal(&slot.id, id));
+        if let Some(index) = self.pending.iter().position(has_id) {
+            self.pending[index].note_cancelled();
+            self.withdraw(index);
+            self.engine.dispatcher.cancel(self.pending[index].invocation);
         } else if let Some(slot) = self.inbox.withdraw(id) {
             log::info(format_args!("Cancelled queued request {}", json::brief(id)));
             self.send(slot.fill(None));
@@ -264,26 +285,7 @@ impl<'a> Server<'a> {
         }
     }
 
-    fn is_serving(&self) -> bool {
+    pub(super) fn is_serving(&self) -> bool {
         self.catalog().script.mode == Mode::Serve
-    }
-}
-
-impl Pending {
-    fn cancel(&mut self) {
-        if !std::mem::replace(&mut self.is_cancelled, true) {
-            log::info(format_args!("Cancelling in-flight {}", self.label));
-        }
-    }
-
-    fn progress_notification(&self, Step { done, total, message }: Step) -> Option<String> {
-        let mut params = json!({"progressToken": self.progress_token.as_ref()?, "progress": done});
-        if let Some(total) = total {
-            params["total"] = total;
-        }
-        if !message.is_empty() && self.revision.has_progress_messages() {
-            params["message"] = message.into();
-        }
-        Some(jsonrpc::notification("notifications/progress", Some(params)))
     }
 }

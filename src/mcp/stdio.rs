@@ -27,6 +27,9 @@ pub fn serve(engine: &mut Engine) {
         if let (Some(call), Some(input)) = (server.ended_call.take(), &mut input) {
             input.note_end_of(&call);
         }
+        if input.is_none() {
+            server.abandon_questions();
+        }
         if server.is_idle() && (input.is_none() || server.is_stopping()) {
             break;
         }

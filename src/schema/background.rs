@@ -53,6 +53,11 @@ impl Validation {
         })
     }
 
+    /// For a handler that takes no arguments.
+    pub fn passed() -> Validation {
+        Validation::Done(Some(Checked { value: Value::Null, verdict: Ok(()) }))
+    }
+
     pub fn watch(&self, poll: &mut Poll) {
         if let Validation::Running(thread) = self {
             poll.read(&thread.pipe);
@@ -66,6 +71,12 @@ impl Validation {
             Validation::Running(thread) => thread.result.try_recv().ok(),
         }
     }
+}
+
+/// As `Reading::LooseArguments`, for a process that has nothing else to do meanwhile.
+pub fn check_loosely(schema: &Schema, value: &mut Value) -> Result<(), Rejection> {
+    check(Budget::for_size(validate::size(value)), schema, value, Reading::LooseArguments)
+        .unwrap_or_else(Exhausted::rejection)
 }
 
 fn check(

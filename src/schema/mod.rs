@@ -16,7 +16,7 @@ use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-pub use background::{Checked, Reading, Validation};
+pub use background::{Checked, Reading, Validation, check_loosely};
 pub use compile::compile;
 pub use portable::{subschemas, unportable};
 pub use validate::{Rejection, check};

@@ -1,7 +1,7 @@
 //! What a worker is told: its streams, its variables and its command.
 
 use super::syntax::{quote, quote_path};
-use super::{Endpoint, MAX_INLINE, ROUTER, Script, frame, shorten, write_file};
+use super::{COMPLETER, Endpoint, MAX_INLINE, ROUTER, Script, frame, shorten, write_file};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +13,11 @@ pub enum Command {
     Function(String),
     /// The script's router, for this tool.
     Router(String),
+    /// The script's `mcp_complete`, for this parameter of this prompt or resource.
+    Completer {
+        name: String,
+        parameter: String,
+    },
     Program {
         path: PathBuf,
         word: String,
@@ -51,6 +56,8 @@ pub struct Job<'a> {
     pub before_hook: Option<(&'a str, &'a Endpoint)>,
     pub wants_progress: bool,
     pub errexit: bool,
+    /// For `mcp_supports`.
+    pub capabilities: &'a [String],
 }
 
 impl Job<'_> {
@@ -67,16 +74,22 @@ impl Job<'_> {
         if self.wants_progress {
             code += " _mcp_wants_progress=1";
         }
+        if !self.capabilities.is_empty() {
+            code.extend([" _mcp_capabilities=", &quote(self.capabilities.join(" "))]);
+        }
         let flags = &script.flags_for_tools;
-        let mut set_flags = String::new();
-        if self.errexit {
-            set_flags += "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\"' ERR;builtin set -eE";
+        // The lane has set our ERR trap, and `errtrace` to pass it down.
+        let untrap =
+            if script.has_errtrace { "builtin trap - ERR;builtin set" } else { "builtin trap - ERR;builtin set +E" };
+        let set = if self.errexit && self.before_hook.is_none() { "builtin set -e" } else { untrap };
+        code.extend(["\n", set, " -- ", &self.command_words()]);
+        let mut prepare = self.inputs.variables.clone();
+        if self.errexit && self.before_hook.is_some() {
+            prepare += "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\"' ERR;builtin set -eE";
         }
         if !flags.is_empty() {
-            set_flags += &format!("\nbuiltin set -{flags}");
+            prepare += &format!("\nbuiltin set -{flags}");
         }
-        code.extend(["\nbuiltin set -- ", &self.command_words()]);
-        let prepare = format!("{}{set_flags}", self.inputs.variables);
         code += &match self.before_hook {
             None => format!("\n{prepare}"),
             // Put off, so that the hook cannot change a parameter by accident.
@@ -93,6 +106,7 @@ impl Job<'_> {
         match self.command {
             Command::Function(name) => quote(name),
             Command::Router(tool) => format!("{ROUTER} {}", quote(tool)),
+            Command::Completer { name, parameter } => format!("{COMPLETER} {} {}", quote(name), quote(parameter)),
             Command::Program { path, word } => {
                 // A hook may leave an EXIT trap, which needs the shell to outlive the program.
                 let exec = if self.before_hook.is_some() { "" } else { "builtin exec " };

@@ -25,7 +25,10 @@ _mcp_start_lane() {
 _mcp_lane() {
     builtin local _mcp_code _mcp_woken='' _mcp_options _mcp_restore_options REPLY
     _mcp_set_up_lane
-    builtin trap - EXIT ERR
+    builtin trap - EXIT
+    # For jobs with errexit, which are the most. Any other undoes this.
+    builtin trap '_mcp_on_error $? "$BASH_COMMAND"' ERR
+    builtin set -E
     builtin set -m
     for (( ; ; )); do
         # Written out, so that no function of ours returns after the tool and fires its RETURN trap.
@@ -65,7 +68,7 @@ _mcp_lane() {
 
 _mcp_set_up_lane() {
     _mcp_notices=${_mcp_fds[4]} _mcp_requests=${_mcp_fds[5]} _mcp_answers=${_mcp_fds[6]} _mcp_tickets=${_mcp_fds[7]}
-    _mcp_call_dir='' _mcp_wants_progress='' _mcp_hook_output='' _mcp_is_guarding='' _mcp_is_old=''
+    _mcp_call_dir='' _mcp_wants_progress='' _mcp_capabilities='' _mcp_hook_output='' _mcp_is_guarding='' _mcp_is_old=''
     ((_mcp_bash >= 404)) || _mcp_is_old=1
     builtin unset _mcp_arguments TMOUT
     builtin export MCP_CALL_TMPDIR=

@@ -3,7 +3,9 @@
 //! The shell writes records, and reads Bash in which all data is quoted. Nothing outside
 //! this folder writes Bash, or knows a private name of the shim.
 
+mod answer;
 mod job;
+mod notice;
 mod order;
 mod record;
 mod request;
@@ -11,11 +13,13 @@ mod script;
 mod syntax;
 pub mod variables;
 
+pub use answer::Answer;
 pub use job::{Command, Inputs, Job};
+pub use notice::{Caller, ErrorSite, Level, Notice, ProgressReport, Ticket};
 pub use order::{Direction, Endpoint, LanePipes, Order, Report};
 pub use record::{Record, Records};
-pub use request::{Answer, ErrorSite, Field, Notice, ProgressReport, Request, Ticket};
-pub use script::{BEFORE_HOOK, Declaration, DeclaredVariables, Mode, ROUTER, Script};
+pub use request::{Field, Request};
+pub use script::{BEFORE_HOOK, COMPLETER, Declaration, DeclaredVariables, Mode, ROUTER, Script};
 pub use syntax::is_identifier;
 
 use std::fs::File;

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 pub const BEFORE_HOOK: &str = "mcp_before_tool_call";
+pub const COMPLETER: &str = "mcp_complete";
 pub const ROUTER: &str = "mcp_route_tool_call";
 
 pub struct Script {
@@ -37,6 +38,7 @@ pub struct Script {
     pub(super) scopes: usize,
     /// The letters of `set` that the shim turned off for itself, and the author's code gets back.
     pub(super) flags_for_tools: String,
+    pub(super) has_errtrace: bool,
     pub(super) lane_descriptors: LaneDescriptors,
 }
 
@@ -112,6 +114,7 @@ impl Script {
             bash_version,
             scopes: script.number("scopes").unwrap_or(1),
             flags_for_tools: script.text("flags").chars().filter(is_for_tools).collect(),
+            has_errtrace: script.text("flags").contains('E') && script.path("call_dir").is_none(),
             lane_descriptors: LaneDescriptors {
                 notices: descriptor("notices"),
                 requests: descriptor("requests"),

@@ -47,7 +47,9 @@ _mcp_describe() {
         builtin printf functions=
         # Each line is a write, so list only what matters where Bash was built with compgen.
         builtin compgen -A function tool_ 2>/dev/null || builtin declare -F
-        builtin declare -F mcp_before_tool_call mcp_route_tool_call exec || builtin true
+        [[ -z ${_mcp_declarations+set} ]] || builtin compgen -A function resource_ 2>/dev/null
+        [[ -z ${_mcp_declarations+set} ]] || builtin compgen -A function prompt_ 2>/dev/null
+        builtin declare -F mcp_before_tool_call mcp_route_tool_call mcp_complete exec || builtin true
         builtin printf '\0exit_trap='
         # A subshell is shown its parent's trap, which is the parent's to run.
         [[ $_mcp_mode != serve || $BASH_SUBSHELL != 0 || $_mcp_self != "$$" ]] || builtin trap -p EXIT

@@ -6,6 +6,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::sync::LazyLock;
 
+/// How many descriptors we give select(2).
+pub const MAX_SELECTED: usize = 4096;
+
 /// Whether the shell can open our pipes as /proc/PID/fd/N, which needs no disk.
 pub fn pipes_have_paths() -> bool {
     // SAFETY: this request takes no further argument.

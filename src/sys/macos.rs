@@ -9,6 +9,9 @@ pub const SYSTEM_PATHS: &str = "/usr /bin /sbin /System/Library /System/Cryptexe
     /Library/Developer /Applications/Xcode.app /opt/homebrew /opt/local /nix/store /etc /etc/resolv.conf \
     /var/db/dyld /var/db/timezone /var/select /dev/zero /dev/random /dev/urandom";
 
+/// select(2) refuses more.
+pub const MAX_SELECTED: usize = libc::FD_SETSIZE;
+
 pub fn pipes_have_paths() -> bool {
     false
 }

@@ -66,7 +66,7 @@ pub fn detach() {
     // SAFETY: takes no arguments. It fails only if we lead a group, which serves as well.
     unsafe { libc::setsid() };
     let mut limit = open_files_rlimit();
-    limit.rlim_cur = limit.rlim_max.min(libc::FD_SETSIZE as _);
+    limit.rlim_cur = limit.rlim_max.min(MAX_SELECTED as _);
     // SAFETY: the pointer is to a live rlimit.
     unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
     // SAFETY: takes a number.
@@ -80,7 +80,7 @@ pub fn detach() {
 
 /// How many descriptors we may have open.
 pub fn max_open_files() -> usize {
-    open_files_rlimit().rlim_cur.min(libc::FD_SETSIZE as _) as usize
+    open_files_rlimit().rlim_cur.min(MAX_SELECTED as _) as usize
 }
 
 fn open_files_rlimit() -> libc::rlimit {
@@ -172,6 +172,15 @@ pub fn find(byte: u8, bytes: &[u8]) -> Option<usize> {
 pub fn user() -> u32 {
     // SAFETY: takes no arguments.
     unsafe { libc::geteuid() }
+}
+
+/// 128 bits that nobody can guess, in hexadecimal.
+pub fn secret() -> String {
+    let mut bytes = [0_u8; 16];
+    // SAFETY: the pointer and the length are those of `bytes`.
+    let status = unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), bytes.len()) };
+    assert_eq!(status, 0, "the system gives no random bytes");
+    format!("{:032x}", u128::from_le_bytes(bytes))
 }
 
 pub fn random() -> u64 {

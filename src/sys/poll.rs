@@ -1,25 +1,27 @@
 //! Sleeps until a descriptor is ready or a deadline has come.
 
-use super::{clock, timeval};
+use super::{MAX_SELECTED, clock, timeval};
 use std::fs::File;
 use std::os::fd::{AsRawFd, RawFd};
+use std::ptr;
 use std::time::Instant;
-use std::{mem, ptr};
+
+/// A bit for each descriptor. `fd_set` is the same, but may be shorter than the kernel allows.
+type Set = [u64; MAX_SELECTED / 64];
 
 /// What one sleep waits for and, afterwards, what is ready.
 ///
 /// This is select(2), because on macOS poll(2) misses the closing of a FIFO, and refuses some devices.
 pub struct Poll {
-    readers: libc::fd_set,
-    writers: libc::fd_set,
+    readers: Set,
+    writers: Set,
     end: RawFd,
     deadline: Option<Instant>,
 }
 
 impl Poll {
     pub fn new() -> Poll {
-        // SAFETY: an fd_set is an array of integers, and all zeros is the empty set.
-        let empty = unsafe { mem::zeroed() };
+        let empty = [0; MAX_SELECTED / 64];
         Poll { readers: empty, writers: empty, end: 0, deadline: None }
     }
 
@@ -45,28 +47,30 @@ impl Poll {
             timeval(micros.min(86_400_000_000) as u64)
         });
         let timeout = timeout.as_mut().map_or(ptr::null_mut(), ptr::from_mut);
+        let (readers, writers) = (self.readers.as_mut_ptr().cast(), self.writers.as_mut_ptr().cast());
         // SAFETY: the sets and the timeout are exclusively borrowed, and `insert`
         // has kept `end` within the sets.
-        if unsafe { libc::select(self.end, &mut self.readers, &mut self.writers, ptr::null_mut(), timeout) } < 0 {
+        if unsafe { libc::select(self.end, readers, writers, ptr::null_mut(), timeout) } < 0 {
             *self = Poll::new();
         }
     }
 
     pub fn can_read(&self, file: &File) -> bool {
-        // SAFETY: the descriptor is below `end`, so within the set.
-        file.as_raw_fd() < self.end && unsafe { libc::FD_ISSET(file.as_raw_fd(), &self.readers) }
+        contains(&self.readers, file)
     }
 
     pub fn can_write(&self, file: &File) -> bool {
-        // SAFETY: as above.
-        file.as_raw_fd() < self.end && unsafe { libc::FD_ISSET(file.as_raw_fd(), &self.writers) }
+        contains(&self.writers, file)
     }
 }
 
-fn insert(set: &mut libc::fd_set, file: &File) -> RawFd {
+/// `detach` limits descriptors to what fits.
+fn insert(set: &mut Set, file: &File) -> RawFd {
     let fd = file.as_raw_fd();
-    assert!((fd as usize) < libc::FD_SETSIZE, "`detach` limits descriptors to what select takes");
-    // SAFETY: the descriptor is within the set.
-    unsafe { libc::FD_SET(fd, set) };
+    set[fd as usize / 64] |= 1 << (fd % 64);
     fd
+}
+
+fn contains(set: &Set, file: &File) -> bool {
+    set[file.as_raw_fd() as usize / 64] >> (file.as_raw_fd() % 64) & 1 == 1
 }

@@ -6,6 +6,8 @@ pub mod json;
 pub mod json_file;
 pub mod lines;
 pub mod log;
+pub mod media;
+pub mod template;
 pub mod text;
 pub mod uri;
 pub mod watched;

@@ -46,3 +46,15 @@ pub fn encode(path: &[u8]) -> String {
     };
     path.iter().map(encode).collect()
 }
+
+/// None unless every escape is whole, and the result is UTF-8.
+pub fn decode_strictly(text: &str) -> Option<String> {
+    let mut parts = text.split('%');
+    let mut bytes = Vec::from(parts.next()?);
+    for part in parts {
+        let (digits, rest) = part.split_at_checked(2).filter(|(digits, _)| !digits.starts_with('+'))?;
+        bytes.push(u8::from_str_radix(digits, 16).ok()?);
+        bytes.extend(rest.as_bytes());
+    }
+    String::from_utf8(bytes).ok()
+}

@@ -6,6 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+/// A longer file takes more than a tick to write.
+const MAX_HASHED: u64 = 16 << 20;
+
 pub struct Watched {
     pub path: PathBuf,
     /// None before the first look, and an inner None for no file.
@@ -27,7 +30,7 @@ impl Watched {
             .as_ref()
             .map(|file| [file.ino() as i64, file.size() as i64, file.mtime(), file.ctime(), file.ctime_nsec()]);
         // A second write within one tick of the file system's clock leaves the same stamp.
-        let is_fresh = file.is_some_and(|file| {
+        let is_fresh = file.filter(|file| file.size() <= MAX_HASHED).is_some_and(|file| {
             let tick = Duration::from_millis(if file.ctime_nsec() == 0 { 2100 } else { 30 });
             now < UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32) + tick
         });

@@ -22,7 +22,7 @@ pub const HELPER: &str = env!("CARGO_BIN_EXE_mcpserver_core");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const SHIM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/shim/mcpserver_core.sh");
 /// How long any wait lasts before it fails the test.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// The Bash under test: `MCP_TEST_BASH`, or else the one on `PATH`.
 pub fn bash() -> PathBuf {

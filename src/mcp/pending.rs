@@ -1,0 +1,106 @@
+//! A request that waits for its invocation, and what the client hears of that meanwhile.
+
+use super::asking::OpenQuestion;
+use super::client::Client;
+use super::jsonrpc::{self, MISSING_CAPABILITY, RpcError};
+use super::revision::{self, Body, Revision};
+use super::server::Server;
+use super::slot::Slot;
+use crate::catalog::result::Answer;
+use crate::dispatch::{Event, InvocationId, Step};
+use crate::shell::Level;
+use crate::util::{json, log, text};
+use serde_json::{Value, json};
+
+const MAX_LOG_MESSAGE: usize = 100_000;
+
+pub struct Pending {
+    pub invocation: InvocationId,
+    /// None while the invocation outlives its request, between `input_required` and the retry.
+    pub slot: Option<Slot>,
+    pub client: Client,
+    /// As the log names it.
+    pub label: String,
+    pub progress_token: Option<Value>,
+    pub question: Option<OpenQuestion>,
+    /// Of the request, where a retry could follow.
+    pub digest: u64,
+    /// What `mcp_request` needed in vain.
+    pub missing_capabilities: Vec<&'static str>,
+    pub is_cancelled: bool,
+}
+
+impl Pending {
+    pub fn progress_token(params: &Value) -> Option<Value> {
+        Some(&params["_meta"]["progressToken"]).filter(|token| jsonrpc::is_id(token)).cloned()
+    }
+
+    pub fn note_cancelled(&mut self) {
+        if !std::mem::replace(&mut self.is_cancelled, true) {
+            log::info(format_args!("Cancelling in-flight {}", self.label));
+        }
+    }
+
+    fn progress_notification(&self, Step { done, total, message }: Step) -> Option<String> {
+        let mut params =
+            json!({"progressToken": self.slot.as_ref().and(self.progress_token.as_ref())?, "progress": done});
+        if let Some(total) = total {
+            params["total"] = total;
+        }
+        if !message.is_empty() && self.client.revision.has_progress_messages() {
+            params["message"] = message.into();
+        }
+        Some(jsonrpc::notification("notifications/progress", Some(params)))
+    }
+
+    fn result(&self, answer: Answer) -> Result<Body, RpcError> {
+        let revision = self.client.revision;
+        let has_failed = answer.as_ref().map_or(true, |result| result["isError"] == true);
+        if has_failed && revision == Revision::MODERN && !self.missing_capabilities.is_empty() {
+            let mut required = json!({});
+            for name in &self.missing_capabilities {
+                let nested =
+                    name.trim_end_matches(".form").rsplit('.').fold(json!({}), |inner, part| json!({part: inner}));
+                json::merge(&mut required, nested);
+            }
+            let data = Some(json!({"requiredCapabilities": required}));
+            return Err(RpcError { data, ..RpcError::new(MISSING_CAPABILITY, "Missing required client capability") });
+        }
+        answer.map(|result| revision::body(result, revision)).map_err(|refusal| revision.error(refusal))
+    }
+}
+
+impl Server<'_> {
+    pub(super) fn deliver(&mut self, invocation: InvocationId, event: Event) {
+        let Some(index) = self.pending.iter().position(|call| call.invocation == invocation) else { return };
+        match event {
+            Event::Progress(step) => self.send(self.pending[index].progress_notification(step)),
+            Event::Log(level, message) => self.send(self.log_notification(index, level, &message)),
+            Event::ResourceChanged(uri) => self.send(self.subscriptions.updates_of(&uri)),
+            Event::Ask(question) => self.ask(index, question),
+            Event::Withdrawn => self.withdraw(index),
+            Event::Ended(answer) => {
+                self.withdraw(index);
+                let mut call = self.pending.remove(index);
+                match (call.slot.take(), answer) {
+                    (Some(slot), Some(answer)) => self.reply(slot, call.client.revision, call.result(answer)),
+                    (slot, _) => {
+                        log::info(format_args!("Cancelled {}", call.label));
+                        self.send(slot.and_then(|slot| slot.fill(None)));
+                    }
+                }
+                self.ended_call = Some(call.label);
+            }
+        }
+    }
+
+    /// None if the client does not want it, or is not reading.
+    fn log_notification(&self, index: usize, level: Level, message: &str) -> Option<String> {
+        let call = &self.pending[index];
+        let least = if call.client.revision == Revision::MODERN { call.client.log_level? } else { self.log_level };
+        let is_heard =
+            call.slot.is_some() && !call.is_cancelled && self.is_serving() && !self.engine.stdout.is_congested();
+        let params = || json!({"level": level.name(), "data": text::clip(message, MAX_LOG_MESSAGE)});
+        (is_heard && level >= least).then(|| jsonrpc::notification("notifications/message", Some(params())))
+    }
+}

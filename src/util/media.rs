@@ -1,0 +1,58 @@
+//! Media types, and bytes as JSON can hold them.
+
+use serde_json::{Value, json};
+use std::path::Path;
+
+const TYPES: &str = "png=image/png jpg=image/jpeg jpeg=image/jpeg gif=image/gif webp=image/webp \
+    svg=image/svg+xml bmp=image/bmp wav=audio/wav mp3=audio/mpeg ogg=audio/ogg flac=audio/flac \
+    m4a=audio/mp4 txt=text/plain log=text/plain md=text/markdown csv=text/csv html=text/html \
+    css=text/css js=text/javascript json=application/json xml=application/xml \
+    yaml=application/yaml yml=application/yaml pdf=application/pdf zip=application/zip gz=application/gzip";
+
+pub fn type_by_name(path: &Path) -> Option<&'static str> {
+    let extension = path.extension()?.to_str()?.to_lowercase();
+    TYPES.split(' ').filter_map(|pair| pair.split_once('=')).find(|(key, _)| *key == extension).map(|(_, mime)| mime)
+}
+
+/// A resource's contents: text if they are UTF-8, and else a blob. The bytes overrule a `named` type of image.
+pub fn contents(uri: &str, bytes: &[u8], named: Option<&str>) -> Value {
+    let text = as_text(bytes);
+    let is_checkable =
+        |mime: &&str| matches!(mime.strip_prefix("image/"), Some("png" | "jpeg" | "jpg" | "gif" | "webp"));
+    let plain = if text.is_some() { "text/plain" } else { "application/octet-stream" };
+    let mime = named.filter(|mime| !is_checkable(mime)).or(image_type(bytes)).unwrap_or(plain);
+    let mut contents = json!({"uri": uri, "mimeType": mime});
+    match text {
+        Some(text) => contents["text"] = text.into(),
+        None => contents["blob"] = base64(bytes).into(),
+    }
+    contents
+}
+
+pub fn as_text(bytes: &[u8]) -> Option<&str> {
+    str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
+}
+
+/// The four types that every model takes, by their first bytes.
+pub fn image_type(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        // A GIF's signature is plain text, but no GIF is free of NULs.
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', rest @ ..] if rest.contains(&0) => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
+    }
+}
+
+pub fn base64(bytes: &[u8]) -> String {
+    const DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    let mut text = String::with_capacity(bytes.len().div_ceil(3) * 4);
+    for chunk in bytes.chunks(3) {
+        let bits = chunk.iter().zip([16, 8, 0]).fold(0, |bits, (byte, shift)| bits | usize::from(*byte) << shift);
+        text.extend(
+            (0..4).map(|at| if at <= chunk.len() { char::from(DIGITS[bits >> (18 - 6 * at) & 63]) } else { '=' }),
+        );
+    }
+    text
+}
