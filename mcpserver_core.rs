@@ -3945,7 +3945,13 @@ mod catalog {
             let parameter::List { parameters, schema, mut warnings } = parameter::read_all(specs, errors);
             let Options { mut entry, extra, root } = options;
             entry["inputSchema"] = schema;
+            let mut required = entry["inputSchema"]["required"].as_array().cloned().unwrap_or_default();
             extra.into_iter().for_each(|extra| json::merge(&mut entry, extra));
+            // A merge replaces arrays, and must not make a parameter optional.
+            if let Some(Value::Array(names)) = entry.pointer_mut("/inputSchema/required") {
+                required.retain(|name| !names.contains(name));
+                names.splice(..0, required);
+            }
             if root.is_some() && !parameters.iter().any(|parameter| parameter.guard == Guard::Path) {
                 errors.push("--root confines only parameters of type path, and there is none".into());
             }
@@ -4700,8 +4706,13 @@ mod catalog {
                 {
                     return Err(format!("its default does not fit. {why}"));
                 }
+                // The root is not known yet, but no root admits these.
+                let is_astray =
+                    |path: &Value| path == "" || path.as_str().is_some_and(|path| Path::new(path).starts_with(".."));
                 if guard == Guard::Operand {
                     parameter.guard(default, None).map_err(|why| format!("its default does not fit: {why}"))?;
+                } else if guard == Guard::Path && json::as_list(default).iter().any(is_astray) {
+                    return Err("its default must be a path inside the root, such as .".into());
                 }
             }
             Ok((parameter, schema, is_required))
@@ -4737,19 +4748,22 @@ mod catalog {
         }
 
         fn is_for_items(keyword: &str) -> bool {
-            matches!(keyword, "enum" | "format") || constrained_type(keyword).is_some_and(|kind| kind != "array")
+            matches!(keyword, "enum" | "const" | "format" | "not" | "allOf" | "anyOf" | "oneOf")
+                || constrained_type(keyword).is_some_and(|kind| kind != "array")
         }
 
         /// Keywords within the description would be taken for text, and enforce nothing.
         fn has_keywords(description: &str) -> bool {
-            let objects =
-                description.match_indices('{').filter_map(|(start, _)| json::parse_start(&description[start..]).ok());
-            objects.filter(|(_, rest)| rest.trim().is_empty()).any(|(object, _)| {
-                object
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .any(|(key, _)| key == "enum" || constrained_type(key).is_some() && key != "items")
+            let is_keyword = |key: &str| key == "enum" || constrained_type(key).is_some() && key != "items";
+            let first_key = |inside| {
+                str::trim_start(inside)
+                    .strip_prefix('"')?
+                    .split_once('"')
+                    .filter(|(_, rest)| rest.trim_start().starts_with(':'))
+            };
+            description.match_indices('{').any(|(start, _)| match json::parse_start(&description[start..]) {
+                Ok((object, _)) => object.as_object().into_iter().flatten().any(|(key, _)| is_keyword(key)),
+                Err(_) => first_key(&description[start + 1..]).is_some_and(|(key, _)| is_keyword(key)),
             })
         }
 
@@ -5501,7 +5515,13 @@ mod catalog {
             if let Some(site) = site {
                 let command =
                     site.command.as_ref().map_or("a function called".into(), |command| format!("`{command}`"));
-                text += &format!(", from {command} in {}", site.function);
+                // Bash names the last simple command that it started, which need not be the one that failed.
+                let relation = match site.statuses.as_str() {
+                    statuses if statuses.contains(' ') => format!("from a pipeline (statuses {statuses}) with"),
+                    "0" => "from or after".into(),
+                    _ => "from".into(),
+                };
+                text += &format!(", {relation} {command} in {}", site.function);
                 text.extend(site.place(script).map(|place| format!(" at {place}")));
             }
             if status == 128 + libc::SIGPIPE {
@@ -8564,11 +8584,11 @@ mod exec {
 
         use crate::sys::{self, SandboxPolicy};
         use crate::util::{log, text};
-        use std::env;
         use std::ffi::OsString;
-        use std::io::ErrorKind;
+        use std::io::{self, ErrorKind};
         use std::os::unix::process::CommandExt;
         use std::path::{Path, PathBuf};
+        use std::{env, fs};
 
         const USAGE: &str = "usage: mcp_sandbox [--read PATH]... [--write PATH]... [--net] -- COMMAND...";
         const CANNOT_RUN: u8 = 126;
@@ -8582,9 +8602,12 @@ mod exec {
         }
 
         fn become_program(words: &[OsString]) -> Result<std::convert::Infallible, (u8, String)> {
-            let (mut policy, program, arguments) = parse(words).map_err(|cause| (CANNOT_RUN, cause))?;
-            let has_home = env::var_os("HOME").is_some_and(|home| shows_settings(&policy, home.as_ref()));
+            let mut given = Vec::new();
+            let (mut policy, program, arguments) = parse(words, &mut given).map_err(|cause| (CANNOT_RUN, cause))?;
             let call_tmpdir = env::var_os("MCP_CALL_TMPDIR").map(PathBuf::from).filter(|path| path.is_absolute());
+            let home = home_for(&given, call_tmpdir.as_deref());
+            let home =
+                home.map_err(|error| (CANNOT_RUN, format!("cannot make its home folder: {}", text::reason(&error))))?;
             let on_path = env::var_os("PATH").unwrap_or_default();
             let implied = sys::SYSTEM_PATHS.split(' ').map(PathBuf::from).chain(env::split_paths(&on_path));
             policy.read.extend(implied.filter(|path| path.is_absolute()));
@@ -8593,16 +8616,19 @@ mod exec {
             let cannot_enforce = |error| (CANNOT_RUN, format!("it cannot be enforced here: {}", text::reason(&error)));
             let mut command = sys::sandboxed(&policy, program).map_err(cannot_enforce)?;
             command.args(arguments).envs(call_tmpdir.as_ref().map(|path| ("TMPDIR", path)));
-            // Programs such as git give up on settings that they can see but not read.
-            if !has_home {
-                command.env("HOME", call_tmpdir.unwrap_or("/nonexistent".into())).env_remove("XDG_CONFIG_HOME");
+            if let Some(home) = home {
+                command.env("HOME", home).env_remove("XDG_CONFIG_HOME");
             }
             let error = command.exec();
             let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
             Err((status, format!("cannot run {}: {}", program.display(), text::reason(&error))))
         }
 
-        fn parse(mut words: &[OsString]) -> Result<(SandboxPolicy, &OsString, &[OsString]), String> {
+        /// `given` gets each path both as it was written and as it resolves.
+        fn parse<'a>(
+            mut words: &'a [OsString],
+            given: &mut Vec<PathBuf>,
+        ) -> Result<(SandboxPolicy, &'a OsString, &'a [OsString]), String> {
             let mut policy = SandboxPolicy { read: Vec::new(), write: Vec::new(), has_network: false };
             loop {
                 words = match (words.first().and_then(|word| word.to_str()), words) {
@@ -8612,8 +8638,14 @@ mod exec {
                         rest
                     }
                     (Some(option @ ("--read" | "--write")), [_, path, rest @ ..]) => {
-                        let cannot_use = |error| format!("{option} {}: {}", path.display(), text::reason(&error));
+                        let cannot_use = |error: io::Error| {
+                            let is_new = option == "--write" && error.kind() == ErrorKind::NotFound;
+                            let fix = if is_new { "; to make a file, give its folder" } else { "" };
+                            format!("{option} {}: {}{fix}", path.display(), text::reason(&error))
+                        };
+                        given.extend(std::path::absolute(path));
                         let path = Path::new(path).canonicalize().map_err(cannot_use)?;
+                        given.push(path.clone());
                         (if option == "--read" { &mut policy.read } else { &mut policy.write }).push(path);
                         rest
                     }
@@ -8622,12 +8654,34 @@ mod exec {
             }
         }
 
-        /// Whether a given path is the home folder, holds it, or is one of its dot-files.
-        fn shows_settings(policy: &SandboxPolicy, home: &Path) -> bool {
-            let Ok(home) = home.canonicalize() else { return false };
-            let is_dot_file =
-                |path: &PathBuf| path.strip_prefix(&home).is_ok_and(|rest| rest.to_string_lossy().starts_with('.'));
-            policy.read.iter().chain(&policy.write).any(|path| home.starts_with(path) || is_dot_file(path))
+        /// None to keep the real one. Programs such as git give up on settings that they can see but not read,
+        /// so this one holds only links to the given dot-files.
+        fn home_for(given: &[PathBuf], call_tmpdir: Option<&Path>) -> io::Result<Option<PathBuf>> {
+            let named = PathBuf::from(env::var_os("HOME").unwrap_or_default());
+            let homes: Vec<_> = named.canonicalize().into_iter().flat_map(|real| [real, named.clone()]).collect();
+            let is_plain = |path: &&PathBuf| path.iter().all(|part| part != "..");
+            let within = |path: &PathBuf| {
+                Some((homes.iter().find_map(|home| path.strip_prefix(home).ok())?.to_owned(), path.clone()))
+            };
+            let mut settings: Vec<_> = given.iter().filter(is_plain).filter_map(within).collect();
+            settings.retain(|(name, _)| name.as_os_str().as_encoded_bytes().starts_with(b"."));
+            let folder = match call_tmpdir {
+                _ if homes.first().is_some_and(|home| given.iter().any(|path| home.starts_with(path))) => {
+                    return Ok(None);
+                }
+                _ if settings.is_empty() => return Ok(Some(call_tmpdir.unwrap_or("/nonexistent".as_ref()).into())),
+                Some(call_tmpdir) => call_tmpdir.join(format!(".home.{}", sys::random())),
+                None => return Ok(None),
+            };
+            // A folder's link then stands for all within it.
+            settings.sort();
+            settings.dedup_by(|(inner, _), (outer, _)| inner.starts_with(outer));
+            for (name, target) in settings {
+                let link = folder.join(name);
+                link.parent().map_or(Ok(()), fs::create_dir_all)?;
+                std::os::unix::fs::symlink(target, link)?;
+            }
+            Ok(Some(folder))
         }
     }
 
@@ -9083,7 +9137,8 @@ mod shell {
                 code.extend(["\n", set, " -- ", &self.command_words()]);
                 let mut prepare = self.inputs.variables.clone();
                 if self.errexit && self.before_hook.is_some() {
-                    prepare += "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\"' ERR;builtin set -eE";
+                    prepare +=
+                        "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\" \"${PIPESTATUS[@]}\"' ERR;builtin set -eE";
                 }
                 if !flags.is_empty() {
                     prepare += &format!("\nbuiltin set -{flags}");
@@ -9213,6 +9268,8 @@ mod shell {
             pub function: String,
             /// None if it was a function's `return`, where Bash does not name the call.
             pub command: Option<String>,
+            /// `PIPESTATUS`, with spaces between.
+            pub statuses: String,
             file: String,
             line: usize,
         }
@@ -9262,7 +9319,13 @@ mod shell {
                     "errexit" => {
                         let is_return = |command: &String| command.split(' ').next() == Some("return");
                         let (function, command) = (text("function"), Some(text("command")).filter(|it| !is_return(it)));
-                        let site = ErrorSite { function, command, file: text("file"), line: record.number("line")? };
+                        let site = ErrorSite {
+                            function,
+                            command,
+                            statuses: text("statuses"),
+                            file: text("file"),
+                            line: record.number("line")?,
+                        };
                         Notice::Errexit { job: record.number("job")?, site }
                     }
                     "stored" => {
@@ -9480,7 +9543,7 @@ _mcp_lane() {
     _mcp_set_up_lane
     builtin trap - EXIT
     # For jobs with errexit, which are the most. Any other undoes this.
-    builtin trap '_mcp_on_error $? "$BASH_COMMAND"' ERR
+    builtin trap '_mcp_on_error $? "$BASH_COMMAND" "${PIPESTATUS[@]}"' ERR
     builtin set -E
     builtin set -m
     for (( ; ; )); do
@@ -9612,18 +9675,18 @@ _mcp_ask_in_call() {
         builtin eval "$REPLY" && builtin printf '\0\0release\0\0' >&"$_mcp_notices" || builtin true
 }
 
-# _mcp_on_error STATUS COMMAND
+# _mcp_on_error STATUS COMMAND PIPE_STATUS...
 # The ERR trap of a tool that runs with errexit. Tells where it ended, in the author's own code.
 _mcp_on_error() {
     [[ $- == *e* ]] || builtin return 0
-    builtin local _mcp_command="$2" _mcp_depth=1
+    builtin local _mcp_command="$2" _mcp_depth=1 IFS=' '
     while [[ ${FUNCNAME[_mcp_depth]} != _mcp_lane &&
         (" ${FUNCNAME[_mcp_depth]} $_mcp_command" == *[!a-z]_mcp_* || $_mcp_command == 'builtin return'*) ]]; do
         _mcp_command=${FUNCNAME[_mcp_depth]} _mcp_depth=$((_mcp_depth + 1))
     done
     if [[ $BASH_SUBSHELL == "$_mcp_worker_level" && ${FUNCNAME[_mcp_depth]} != _mcp_lane ]]; then
         _mcp_notify errexit "command=${_mcp_command:0:300}" "function=${FUNCNAME[_mcp_depth]}" \
-            "file=${BASH_SOURCE[_mcp_depth]-}" "line=${BASH_LINENO[_mcp_depth - 1]}"
+            "file=${BASH_SOURCE[_mcp_depth]-}" "line=${BASH_LINENO[_mcp_depth - 1]}" "statuses=${*:3}"
     fi
     # Under `if eval ...` or `if source ...`, Bash would carry on.
     builtin exit "$1"
@@ -10576,7 +10639,7 @@ _mcp_on_error() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.2.0", "+302679776");
+    pub const STAMP: &str = concat!("0.2.0", "+3394283012");
 
     /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
     const MAX_INLINE: usize = 1024;
@@ -11530,7 +11593,14 @@ mod schema {
                 self.depth = Some(self.depth + 1).filter(|depth| *depth <= MAX_DEPTH).ok_or(Exhausted)?;
                 let fits = match value {
                     Value::String(text) => match self.parse(text)? {
-                        Some(mut reading) => self.fit(node, &mut reading)?.then(|| *value = reading).is_some(),
+                        Some(mut reading) => {
+                            let fits = self.fit(node, &mut reading)?;
+                            // Then the diagnostic names the limit that it breaks, not its type.
+                            if fits || self.wants_type_of(node, &reading) {
+                                *value = reading;
+                            }
+                            fits
+                        }
                         None => false,
                     },
                     Value::Array(_) | Value::Object(_) => {
@@ -11541,6 +11611,12 @@ mod schema {
                 };
                 self.depth -= 1;
                 Ok(fits)
+            }
+
+            fn wants_type_of(&self, node: NodeId, reading: &Value) -> bool {
+                self.schema.nodes[node].rules.iter().any(|rule| {
+                    matches!(rule, Rule::Type(names, _) if validate::has_type(reading, names) && !names.iter().any(|name| name == "string"))
+                })
             }
 
             fn apply(&mut self, node: NodeId, rule: &Rule, value: &mut Value) -> Result<(), Exhausted> {
@@ -12692,9 +12768,7 @@ mod schema {
                         self.require(false, Class::Excluded, at, || format!("{} is not allowed", shown()))
                     }
                     (Rule::Type(names, wanted), _) => {
-                        let actual = json::type_name(value);
-                        let fits = |name: &String| name == actual || name == "integer" && json::is_whole(value);
-                        names.iter().any(fits) || self.fail(|report| report.wrong_type(at, wanted, value))
+                        has_type(value, names) || self.fail(|report| report.wrong_type(at, wanted, value))
                     }
                     (Rule::Enum(choices), _) => {
                         let listed = match value {
@@ -12916,6 +12990,11 @@ mod schema {
             if let Some(seen) = seen {
                 seen[index] = true;
             }
+        }
+
+        pub(super) fn has_type(value: &Value, names: &[String]) -> bool {
+            let actual = json::type_name(value);
+            names.iter().any(|name| name == actual || name == "integer" && json::is_whole(value))
         }
     }
 

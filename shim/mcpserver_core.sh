@@ -24,7 +24,7 @@ esac
 builtin set -euo pipefail
 
 # The version, and a checksum of both sides of the wire. The helper must have the same.
-_mcp_stamp=0.2.0+302679776
+_mcp_stamp=0.2.0+3394283012
 _mcp_bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # A newer Bash can read a known length in one go.
 _mcp_exactly=-N
@@ -321,12 +321,12 @@ _mcp_guard_stdout() {
     # itself again can tell so, whatever became of its environment.
     [[ ! (-p /dev/fd/39 || -S /dev/fd/39) || ! /dev/fd/1 -ef /dev/fd/40 ]] || _mcp_is_guarding=1
     [[ (-p /dev/fd/1 || -S /dev/fd/1) && ! -e /dev/fd/39 && ! -e /dev/fd/40 ]] || builtin return 0
-    builtin local _mcp_text="$0" _mcp_fds _mcp_restarts='exec |([^e=f[] |[^m]e |[^ "])"?[$][{]?(0|BASH_SOURCE)'
-    [[ -f $_mcp_text ]] || _mcp_text=${OLDPWD-}/$0
-    [[ ${BASH_SOURCE[${#BASH_SOURCE[@]} - 1]} == "$0" && -f $_mcp_text && -r $_mcp_text ]] || builtin return 0
-    { _mcp_text=$'\n'$(<"$_mcp_text"); } 2>/dev/null
+    builtin local _mcp_script="$0" _mcp_text _mcp_fds _mcp_again='exec |([^e=f[] |[^m]e |[^ "])"?[$][{]?(0|BASH_SOURCE)'
+    [[ -f $_mcp_script ]] || _mcp_script=${OLDPWD-}/$0
+    [[ ${BASH_SOURCE[${#BASH_SOURCE[@]} - 1]} == "$0" && -f $_mcp_script && -r $_mcp_script ]] || builtin return 0
+    { _mcp_text=$'\n'$(<"$_mcp_script"); } 2>/dev/null
     _mcp_text_ends_by_serving "$@" && _mcp_find_descriptors 2 39 && _mcp_find_descriptors 1 10 || builtin return 0
-    if [[ $_mcp_text == *"/${0##*/}"* || $_mcp_text =~ $_mcp_restarts ]]; then
+    if [[ $_mcp_text == *"/${0##*/}"* || $_mcp_text =~ $_mcp_again ]]; then
         _mcp_redirect '39>&1 40>&2'
     else
         # Bash's own saved copy of stdout closes on exec, and so does a copy of that copy.
@@ -347,11 +347,16 @@ _mcp_text_ends_by_serving() {
     _mcp_last+="|BASH_SOURCE$_mcp_rest((&&|[|][|]) *$_mcp_serve|then$_mcp_gap$_mcp_serve${_mcp_gap}fi)"
     (($# == 0)) || _mcp_last+="|serve[)]$_mcp_gap$_mcp_serve${_mcp_gap}.*esac"
     _mcp_last="($_mcp_last)$_mcp_gap(#$_mcp_rest$_mcp_gap)*\$"
-    # It may have shifted its arguments away, lay pipes of its own, or restart by a way that loses descriptors.
-    _mcp_doubt="$_mcp_code(shift|set --)([^[:alnum:]].*)?$_mcp_code(source|[.]) "
-    _mcp_doubt+=$'|exec 1?&?>|[^|][|][[:space:]\\]*run_mcp_|[$]0"? "[$]@"[^|\n]*[|][^|]'
-    _mcp_doubt+="|(exec|sudo|doas) ${_mcp_rest}[\$][{]?(0|BASH_SOURCE)"
-    [[ $_mcp_text =~ $_mcp_last && ! $_mcp_text =~ $_mcp_doubt ]]
+    # It may lay pipes of its own, or restart by a way that loses descriptors.
+    _mcp_doubt=$'exec 1?&?>|[^|][|][[:space:]\\]*run_mcp_|[$]0"? "[$]@"[^|\n]*[|][^|]'
+    _mcp_doubt+=$'|(\n|[;&|({]|then|else|do|=[^ ]*)[ \t]*(exec|sudo|doas) '"${_mcp_rest}[\$][{]?(0|BASH_SOURCE)"
+    [[ $_mcp_text =~ $_mcp_last && ! $_mcp_text =~ $_mcp_doubt ]] || builtin return 1
+    # It may have shifted its arguments away, as far down as the line that sources us.
+    builtin local _mcp_left="${BASH_LINENO[${#BASH_LINENO[@]} - 2]}" _mcp_line
+    _mcp_doubt="$_mcp_code(shift|set --)[^[:alnum:]]"
+    while ((_mcp_left-- > 0)) && builtin read -r _mcp_line; do
+        [[ $_mcp_line != *s[he][it]* || ! $'\n'"$_mcp_line " =~ $_mcp_doubt ]] || builtin return 1
+    done <"$_mcp_script"
 }
 
 _mcp_release_stdout() {

@@ -127,7 +127,13 @@ fn tool(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, Str
     let parameter::List { parameters, schema, mut warnings } = parameter::read_all(specs, errors);
     let Options { mut entry, extra, root } = options;
     entry["inputSchema"] = schema;
+    let mut required = entry["inputSchema"]["required"].as_array().cloned().unwrap_or_default();
     extra.into_iter().for_each(|extra| json::merge(&mut entry, extra));
+    // A merge replaces arrays, and must not make a parameter optional.
+    if let Some(Value::Array(names)) = entry.pointer_mut("/inputSchema/required") {
+        required.retain(|name| !names.contains(name));
+        names.splice(..0, required);
+    }
     if root.is_some() && !parameters.iter().any(|parameter| parameter.guard == Guard::Path) {
         errors.push("--root confines only parameters of type path, and there is none".into());
     }

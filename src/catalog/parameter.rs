@@ -156,8 +156,13 @@ fn read(spec: &str) -> Result<(Parameter, Value, bool), String> {
         if let Err(Rejection::Invalid(why) | Rejection::Undecided(why)) = schema::check(&compiled, default, name) {
             return Err(format!("its default does not fit. {why}"));
         }
+        // The root is not known yet, but no root admits these.
+        let is_astray =
+            |path: &Value| path == "" || path.as_str().is_some_and(|path| Path::new(path).starts_with(".."));
         if guard == Guard::Operand {
             parameter.guard(default, None).map_err(|why| format!("its default does not fit: {why}"))?;
+        } else if guard == Guard::Path && json::as_list(default).iter().any(is_astray) {
+            return Err("its default must be a path inside the root, such as .".into());
         }
     }
     Ok((parameter, schema, is_required))
@@ -188,18 +193,22 @@ fn constrained_type(keyword: &str) -> Option<&'static str> {
 }
 
 fn is_for_items(keyword: &str) -> bool {
-    matches!(keyword, "enum" | "format") || constrained_type(keyword).is_some_and(|kind| kind != "array")
+    matches!(keyword, "enum" | "const" | "format" | "not" | "allOf" | "anyOf" | "oneOf")
+        || constrained_type(keyword).is_some_and(|kind| kind != "array")
 }
 
 /// Keywords within the description would be taken for text, and enforce nothing.
 fn has_keywords(description: &str) -> bool {
-    let objects = description.match_indices('{').filter_map(|(start, _)| json::parse_start(&description[start..]).ok());
-    objects.filter(|(_, rest)| rest.trim().is_empty()).any(|(object, _)| {
-        object
-            .as_object()
-            .into_iter()
-            .flatten()
-            .any(|(key, _)| key == "enum" || constrained_type(key).is_some() && key != "items")
+    let is_keyword = |key: &str| key == "enum" || constrained_type(key).is_some() && key != "items";
+    let first_key = |inside| {
+        str::trim_start(inside)
+            .strip_prefix('"')?
+            .split_once('"')
+            .filter(|(_, rest)| rest.trim_start().starts_with(':'))
+    };
+    description.match_indices('{').any(|(start, _)| match json::parse_start(&description[start..]) {
+        Ok((object, _)) => object.as_object().into_iter().flatten().any(|(key, _)| is_keyword(key)),
+        Err(_) => first_key(&description[start + 1..]).is_some_and(|(key, _)| is_keyword(key)),
     })
 }
 

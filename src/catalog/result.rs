@@ -153,7 +153,13 @@ fn describe_exit(status: i32, site: Option<&ErrorSite>, script: &Script) -> Stri
     let mut text = format!("exit status {status}");
     if let Some(site) = site {
         let command = site.command.as_ref().map_or("a function called".into(), |command| format!("`{command}`"));
-        text += &format!(", from {command} in {}", site.function);
+        // Bash names the last simple command that it started, which need not be the one that failed.
+        let relation = match site.statuses.as_str() {
+            statuses if statuses.contains(' ') => format!("from a pipeline (statuses {statuses}) with"),
+            "0" => "from or after".into(),
+            _ => "from".into(),
+        };
+        text += &format!(", {relation} {command} in {}", site.function);
         text.extend(site.place(script).map(|place| format!(" at {place}")));
     }
     if status == 128 + libc::SIGPIPE {

@@ -2,11 +2,11 @@
 
 use crate::sys::{self, SandboxPolicy};
 use crate::util::{log, text};
-use std::env;
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 const USAGE: &str = "usage: mcp_sandbox [--read PATH]... [--write PATH]... [--net] -- COMMAND...";
 const CANNOT_RUN: u8 = 126;
@@ -20,9 +20,11 @@ pub fn run(words: &[OsString]) -> u8 {
 }
 
 fn become_program(words: &[OsString]) -> Result<std::convert::Infallible, (u8, String)> {
-    let (mut policy, program, arguments) = parse(words).map_err(|cause| (CANNOT_RUN, cause))?;
-    let has_home = env::var_os("HOME").is_some_and(|home| shows_settings(&policy, home.as_ref()));
+    let mut given = Vec::new();
+    let (mut policy, program, arguments) = parse(words, &mut given).map_err(|cause| (CANNOT_RUN, cause))?;
     let call_tmpdir = env::var_os("MCP_CALL_TMPDIR").map(PathBuf::from).filter(|path| path.is_absolute());
+    let home = home_for(&given, call_tmpdir.as_deref());
+    let home = home.map_err(|error| (CANNOT_RUN, format!("cannot make its home folder: {}", text::reason(&error))))?;
     let on_path = env::var_os("PATH").unwrap_or_default();
     let implied = sys::SYSTEM_PATHS.split(' ').map(PathBuf::from).chain(env::split_paths(&on_path));
     policy.read.extend(implied.filter(|path| path.is_absolute()));
@@ -31,16 +33,19 @@ fn become_program(words: &[OsString]) -> Result<std::convert::Infallible, (u8, S
     let cannot_enforce = |error| (CANNOT_RUN, format!("it cannot be enforced here: {}", text::reason(&error)));
     let mut command = sys::sandboxed(&policy, program).map_err(cannot_enforce)?;
     command.args(arguments).envs(call_tmpdir.as_ref().map(|path| ("TMPDIR", path)));
-    // Programs such as git give up on settings that they can see but not read.
-    if !has_home {
-        command.env("HOME", call_tmpdir.unwrap_or("/nonexistent".into())).env_remove("XDG_CONFIG_HOME");
+    if let Some(home) = home {
+        command.env("HOME", home).env_remove("XDG_CONFIG_HOME");
     }
     let error = command.exec();
     let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
     Err((status, format!("cannot run {}: {}", program.display(), text::reason(&error))))
 }
 
-fn parse(mut words: &[OsString]) -> Result<(SandboxPolicy, &OsString, &[OsString]), String> {
+/// `given` gets each path both as it was written and as it resolves.
+fn parse<'a>(
+    mut words: &'a [OsString],
+    given: &mut Vec<PathBuf>,
+) -> Result<(SandboxPolicy, &'a OsString, &'a [OsString]), String> {
     let mut policy = SandboxPolicy { read: Vec::new(), write: Vec::new(), has_network: false };
     loop {
         words = match (words.first().and_then(|word| word.to_str()), words) {
@@ -50,8 +55,14 @@ fn parse(mut words: &[OsString]) -> Result<(SandboxPolicy, &OsString, &[OsString
                 rest
             }
             (Some(option @ ("--read" | "--write")), [_, path, rest @ ..]) => {
-                let cannot_use = |error| format!("{option} {}: {}", path.display(), text::reason(&error));
+                let cannot_use = |error: io::Error| {
+                    let is_new = option == "--write" && error.kind() == ErrorKind::NotFound;
+                    let fix = if is_new { "; to make a file, give its folder" } else { "" };
+                    format!("{option} {}: {}{fix}", path.display(), text::reason(&error))
+                };
+                given.extend(std::path::absolute(path));
                 let path = Path::new(path).canonicalize().map_err(cannot_use)?;
+                given.push(path.clone());
                 (if option == "--read" { &mut policy.read } else { &mut policy.write }).push(path);
                 rest
             }
@@ -60,10 +71,29 @@ fn parse(mut words: &[OsString]) -> Result<(SandboxPolicy, &OsString, &[OsString
     }
 }
 
-/// Whether a given path is the home folder, holds it, or is one of its dot-files.
-fn shows_settings(policy: &SandboxPolicy, home: &Path) -> bool {
-    let Ok(home) = home.canonicalize() else { return false };
-    let is_dot_file =
-        |path: &PathBuf| path.strip_prefix(&home).is_ok_and(|rest| rest.to_string_lossy().starts_with('.'));
-    policy.read.iter().chain(&policy.write).any(|path| home.starts_with(path) || is_dot_file(path))
+/// None to keep the real one. Programs such as git give up on settings that they can see but not read,
+/// so this one holds only links to the given dot-files.
+fn home_for(given: &[PathBuf], call_tmpdir: Option<&Path>) -> io::Result<Option<PathBuf>> {
+    let named = PathBuf::from(env::var_os("HOME").unwrap_or_default());
+    let homes: Vec<_> = named.canonicalize().into_iter().flat_map(|real| [real, named.clone()]).collect();
+    let is_plain = |path: &&PathBuf| path.iter().all(|part| part != "..");
+    let within =
+        |path: &PathBuf| Some((homes.iter().find_map(|home| path.strip_prefix(home).ok())?.to_owned(), path.clone()));
+    let mut settings: Vec<_> = given.iter().filter(is_plain).filter_map(within).collect();
+    settings.retain(|(name, _)| name.as_os_str().as_encoded_bytes().starts_with(b"."));
+    let folder = match call_tmpdir {
+        _ if homes.first().is_some_and(|home| given.iter().any(|path| home.starts_with(path))) => return Ok(None),
+        _ if settings.is_empty() => return Ok(Some(call_tmpdir.unwrap_or("/nonexistent".as_ref()).into())),
+        Some(call_tmpdir) => call_tmpdir.join(format!(".home.{}", sys::random())),
+        None => return Ok(None),
+    };
+    // A folder's link then stands for all within it.
+    settings.sort();
+    settings.dedup_by(|(inner, _), (outer, _)| inner.starts_with(outer));
+    for (name, target) in settings {
+        let link = folder.join(name);
+        link.parent().map_or(Ok(()), fs::create_dir_all)?;
+        std::os::unix::fs::symlink(target, link)?;
+    }
+    Ok(Some(folder))
 }

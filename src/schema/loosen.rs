@@ -31,7 +31,14 @@ impl Loosener<'_> {
         self.depth = Some(self.depth + 1).filter(|depth| *depth <= MAX_DEPTH).ok_or(Exhausted)?;
         let fits = match value {
             Value::String(text) => match self.parse(text)? {
-                Some(mut reading) => self.fit(node, &mut reading)?.then(|| *value = reading).is_some(),
+                Some(mut reading) => {
+                    let fits = self.fit(node, &mut reading)?;
+                    // Then the diagnostic names the limit that it breaks, not its type.
+                    if fits || self.wants_type_of(node, &reading) {
+                        *value = reading;
+                    }
+                    fits
+                }
                 None => false,
             },
             Value::Array(_) | Value::Object(_) => {
@@ -42,6 +49,12 @@ impl Loosener<'_> {
         };
         self.depth -= 1;
         Ok(fits)
+    }
+
+    fn wants_type_of(&self, node: NodeId, reading: &Value) -> bool {
+        self.schema.nodes[node].rules.iter().any(|rule| {
+            matches!(rule, Rule::Type(names, _) if validate::has_type(reading, names) && !names.iter().any(|name| name == "string"))
+        })
     }
 
     fn apply(&mut self, node: NodeId, rule: &Rule, value: &mut Value) -> Result<(), Exhausted> {

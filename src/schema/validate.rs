@@ -203,9 +203,7 @@ impl Run<'_> {
         Ok(match (rule, value) {
             (Rule::Never, _) => self.require(false, Class::Excluded, at, || format!("{} is not allowed", shown())),
             (Rule::Type(names, wanted), _) => {
-                let actual = json::type_name(value);
-                let fits = |name: &String| name == actual || name == "integer" && json::is_whole(value);
-                names.iter().any(fits) || self.fail(|report| report.wrong_type(at, wanted, value))
+                has_type(value, names) || self.fail(|report| report.wrong_type(at, wanted, value))
             }
             (Rule::Enum(choices), _) => {
                 let listed = match value {
@@ -427,4 +425,9 @@ fn mark(seen: &mut Seen, index: usize) {
     if let Some(seen) = seen {
         seen[index] = true;
     }
+}
+
+pub(super) fn has_type(value: &Value, names: &[String]) -> bool {
+    let actual = json::type_name(value);
+    names.iter().any(|name| name == actual || name == "integer" && json::is_whole(value))
 }

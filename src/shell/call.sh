@@ -26,18 +26,18 @@ _mcp_ask_in_call() {
         builtin eval "$REPLY" && builtin printf '\0\0release\0\0' >&"$_mcp_notices" || builtin true
 }
 
-# _mcp_on_error STATUS COMMAND
+# _mcp_on_error STATUS COMMAND PIPE_STATUS...
 # The ERR trap of a tool that runs with errexit. Tells where it ended, in the author's own code.
 _mcp_on_error() {
     [[ $- == *e* ]] || builtin return 0
-    builtin local _mcp_command="$2" _mcp_depth=1
+    builtin local _mcp_command="$2" _mcp_depth=1 IFS=' '
     while [[ ${FUNCNAME[_mcp_depth]} != _mcp_lane &&
         (" ${FUNCNAME[_mcp_depth]} $_mcp_command" == *[!a-z]_mcp_* || $_mcp_command == 'builtin return'*) ]]; do
         _mcp_command=${FUNCNAME[_mcp_depth]} _mcp_depth=$((_mcp_depth + 1))
     done
     if [[ $BASH_SUBSHELL == "$_mcp_worker_level" && ${FUNCNAME[_mcp_depth]} != _mcp_lane ]]; then
         _mcp_notify errexit "command=${_mcp_command:0:300}" "function=${FUNCNAME[_mcp_depth]}" \
-            "file=${BASH_SOURCE[_mcp_depth]-}" "line=${BASH_LINENO[_mcp_depth - 1]}"
+            "file=${BASH_SOURCE[_mcp_depth]-}" "line=${BASH_LINENO[_mcp_depth - 1]}" "statuses=${*:3}"
     fi
     # Under `if eval ...` or `if source ...`, Bash would carry on.
     builtin exit "$1"

@@ -85,7 +85,7 @@ impl Job<'_> {
         code.extend(["\n", set, " -- ", &self.command_words()]);
         let mut prepare = self.inputs.variables.clone();
         if self.errexit && self.before_hook.is_some() {
-            prepare += "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\"' ERR;builtin set -eE";
+            prepare += "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\" \"${PIPESTATUS[@]}\"' ERR;builtin set -eE";
         }
         if !flags.is_empty() {
             prepare += &format!("\nbuiltin set -{flags}");

@@ -27,7 +27,7 @@ _mcp_lane() {
     _mcp_set_up_lane
     builtin trap - EXIT
     # For jobs with errexit, which are the most. Any other undoes this.
-    builtin trap '_mcp_on_error $? "$BASH_COMMAND"' ERR
+    builtin trap '_mcp_on_error $? "$BASH_COMMAND" "${PIPESTATUS[@]}"' ERR
     builtin set -E
     builtin set -m
     for (( ; ; )); do

@@ -91,6 +91,8 @@ pub struct ErrorSite {
     pub function: String,
     /// None if it was a function's `return`, where Bash does not name the call.
     pub command: Option<String>,
+    /// `PIPESTATUS`, with spaces between.
+    pub statuses: String,
     file: String,
     line: usize,
 }
@@ -139,7 +141,13 @@ impl Notice {
             "errexit" => {
                 let is_return = |command: &String| command.split(' ').next() == Some("return");
                 let (function, command) = (text("function"), Some(text("command")).filter(|it| !is_return(it)));
-                let site = ErrorSite { function, command, file: text("file"), line: record.number("line")? };
+                let site = ErrorSite {
+                    function,
+                    command,
+                    statuses: text("statuses"),
+                    file: text("file"),
+                    line: record.number("line")?,
+                };
                 Notice::Errexit { job: record.number("job")?, site }
             }
             "stored" => {

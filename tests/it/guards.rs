@@ -144,3 +144,24 @@ fn other_tools_get_loose_readings_only_by_the_setting_and_then_at_any_depth() {
     let many = server.text("t", json!({"list": vec![json!({"line": "1"}); 50_000]}));
     assert_eq!(many.matches(r#"{"line":1}"#).count(), 50_000);
 }
+
+#[test]
+fn a_declared_limit_holds_and_is_named_when_it_refuses() {
+    let cases = [
+        (r#"'x:integer {"maximum":5}'"#, json!({"x": "5"}), json!({"x": "9"}), "maximum"),
+        (
+            r#"'x:string[] {"anyOf":[{"pattern":"^a"},{"pattern":"^b"}]}'"#,
+            json!({"x": ["a", "b"]}),
+            json!({"x": ["z"]}),
+            "x[0]",
+        ),
+        (r#"'x:string[] {"not":{"pattern":"^a"}}'"#, json!({"x": ["b"]}), json!({"x": ["b", "a"]}), "x[1]"),
+        (r#"--entry '{"inputSchema":{"required":["y"]}}' x 'y?'"#, json!({"x": "", "y": ""}), json!({"y": ""}), "x"),
+    ];
+    for (words, good, bad, cause) in cases {
+        let scratch = Scratch::new();
+        let mut server = scratch.serve(&format!("mcp_tool t T {words}; tool_t() {{ echo ran; }}"));
+        assert_eq!(server.text("t", good), "ran");
+        assert_holds(&server.error_text("t", bad), cause);
+    }
+}

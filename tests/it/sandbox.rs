@@ -25,6 +25,8 @@ fn ordinary_programs_work_and_reach_nothing_but_their_paths() {
     scratch.write("secret", "hidden\n");
     scratch.write("repo/a.txt", "needle\n");
     scratch.write("data/keep", "");
+    scratch.write(".cache/app/a", "a\n");
+    std::os::unix::fs::symlink("repo/a.txt", scratch.path.join(".linked")).unwrap();
     scratch.write(".gitconfig", "[user]\nname = T\nemail = t@example.com\n");
     std::os::unix::fs::symlink("../secret", scratch.path.join("repo/link")).unwrap();
     assert!(
@@ -38,6 +40,8 @@ fn ordinary_programs_work_and_reach_nothing_but_their_paths() {
         ("--read repo -- git -C repo log --format=%s", "First"),
         ("--read repo -- git -C repo status --short", ""),
         ("--read repo --read .gitconfig -- git -C repo config user.name", "T"),
+        ("--read repo --read .cache/app -- git -C repo log --format=%s", "First"),
+        ("--read .cache --read .cache/app --read .linked -- sh -c 'cat ~/.cache/app/a ~/.linked'", "a\nneedle"),
         ("--read repo -- grep -h needle repo/a.txt", "needle"),
         ("--read secret -- cat secret", "hidden"),
         ("--write data -- sqlite3 data/db 'create table t(a); insert into t values (7); select * from t'", "7"),

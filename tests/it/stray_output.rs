@@ -10,8 +10,10 @@ fn start(scratch: &Scratch, header: &str, body: &str, arguments: &[&str]) -> Ser
 
 #[test]
 fn stray_output_of_a_server_goes_to_stderr() {
-    let cases: [(&str, &str, &[&str]); 13] = [
+    let cases: [(&str, &str, &[&str]); 15] = [
         ("", "run_mcp_server", &[]),
+        ("", "first() { shift; }\nall() { find . -type f; }\nrun_mcp_server", &[]),
+        ("", "top() { docker exec c ps | awk '{print $0}'; }\nrun_mcp_server", &[]),
         ("", "run_mcp_server \"$@\" # serve\n\n# The end.", &[]),
         ("", "  run_mcp_cli \"$@\";", &[]),
         ("", "true; run_mcp_cli serve", &[]),
