@@ -24,7 +24,7 @@ esac
 builtin set -euo pipefail
 
 # The version, and a checksum of both sides of the wire. The helper must have the same.
-_mcp_stamp=0.2.0+3394283012
+_mcp_stamp=0.2.0+4287196413
 _mcp_bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # A newer Bash can read a known length in one go.
 _mcp_exactly=-N
@@ -126,6 +126,7 @@ _mcp_log() {
     fi
     _mcp_line="[$_mcp_time] "
     _mcp_append_escaped "[${1-}] ${2-}"
+    [[ ${MCP_LOG_FILE:-/} == /* ]] || MCP_LOG_FILE=$PWD/$MCP_LOG_FILE # The script may change directory.
     for _mcp_file in "${MCP_LOG_FILE-}" "${MCP_EXTRA_LOG_FILE-}"; do
         case $_mcp_file in
         '') ;;

@@ -1,7 +1,7 @@
 //! Long runs, random faults and limits overrun. `MCP_TEST_SCALE` lengthens them.
 #![cfg(target_os = "linux")]
 
-use crate::support::{Random, Scratch, Server, call_line, is_alive, scale, signal, text, wait_until};
+use crate::support::{Random, Scratch, Server, call_line, is_alive, request_line, scale, signal, text, wait_until};
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM};
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -61,13 +61,14 @@ fn an_idle_server_does_not_wake() {
 
 const TOOLS: &str = r#"
     MCP_CALL_TIMEOUT=0.25
-    for name in quick fork sleep flood litter nested; do mcp_tool $name d --read-only id:integer; done
+    for name in quick fork sleep flood litter nested ask; do mcp_tool $name d --read-only id:integer; done
     tool_quick() { mcp_progress 1; mcp_json id:="$id"; }
     tool_fork() { sleep 0.003; tool_quick; }
     tool_sleep() { sleep 600; }
     tool_sleep_cancel() { :; }
     tool_flood() { printf '%0300000d' 0 >&2; tool_quick; }
     tool_litter() { : >"$MCP_CALL_TMPDIR/file"; sleep 600 & tool_quick; }
+    tool_ask() { mcp_confirm Sure; : >approved; }
     tool_nested() { handle_tools_call 1 '{"name":"fork","arguments":{"id":0}}' >/dev/null; tool_quick; }
     trap 'echo >>handled' EXIT
     run_mcp_server"#;
@@ -104,12 +105,21 @@ fn round(seed: u64) {
     };
     let neighbour = scratch.await_line("neighbour").parse().unwrap();
     let calls = 1 + random.below(6);
+    let capabilities = json!({"elicitation": {}});
+    server.send(request_line(
+        "hello",
+        "initialize",
+        json!({"protocolVersion": "2025-11-25", "capabilities": capabilities}),
+    ));
     for id in 0..calls {
-        server.send(call_line(
-            id,
-            random.pick(&["quick", "quick", "fork", "fork", "sleep", "flood", "litter", "nested"]),
-            json!({"id": id}),
-        ));
+        let name =
+            random.pick(&["quick", "quick", "fork", "fork", "sleep", "flood", "litter", "nested", "ask", "ask", "ask"]);
+        let mut params = json!({"name": name, "arguments": {"id": id}});
+        if random.pick(&[true, false]) {
+            params = crate::revisions::modern(params);
+            params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = capabilities.clone();
+        }
+        server.send(request_line(id, "tools/call", params));
     }
     let is_helper =
         |pid: &i32| std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe.ends_with("mcpserver_core"));
@@ -120,7 +130,7 @@ fn round(seed: u64) {
         // Where pipes are FIFOs, a server cannot start without its first.
         helper.is_some() && (fault != "delete tmpdir" || scratch.processes().len() > 4)
     });
-    let latest = random.pick(&[500, 5000, 30_000]);
+    let latest = random.pick(&[500, 5000, 30_000, 100_000]);
     std::thread::sleep(Duration::from_micros(random.below(latest) as u64));
 
     let (victim, stop) = (random.below(calls), random.pick(&[SIGINT, SIGTERM, SIGHUP, SIGPIPE]));
@@ -146,7 +156,7 @@ fn round(seed: u64) {
     scratch.write("log", format!("seed {seed}, {fault}"));
     let (status, replies) = server.wait();
     let context = format!("seed {seed}, {fault}, {status}");
-    let mut answered: Vec<_> = replies.iter().map(|reply| reply["id"].as_u64().unwrap() as usize).collect();
+    let mut answered: Vec<_> = replies.iter().filter_map(|reply| Some(reply["id"].as_u64()? as usize)).collect();
     answered.sort();
     assert!(answered.windows(2).all(|pair| pair[0] < pair[1]), "{context}: answered twice");
     for reply in replies.iter().filter(|reply| reply["result"]["isError"] == false) {
@@ -160,6 +170,7 @@ fn round(seed: u64) {
     }
     let ends_server = ["signal", "signal group", "stall", "kill shell", "kill helper"].contains(&fault);
     assert!(status.success() || ends_server, "{context}");
+    assert!(!scratch.has("approved"), "{context}");
     assert!(is_alive(neighbour) && is_alive(bystander.pid), "{context}");
     signal(neighbour, SIGKILL);
     wait_until(&format!("no process is left ({context})"), || scratch.processes().is_empty());
@@ -199,7 +210,7 @@ fn ten_times_each_limit_fits_in_capped_memory() {
 
     // The queue fills behind a call, and the writer must wait until that call ends.
     server.send(call_line(0, "t", json!({})));
-    let line = crate::support::request_line(1, "unknown", Value::from(megabyte));
+    let line = request_line(1, "unknown", Value::from(megabyte));
     for sent in 0..640 {
         server.send(&line);
         if sent == 63 {

@@ -261,7 +261,7 @@ fn a_relative_log_stays_where_it_is_and_an_unwritable_one_is_reported_once() {
     let scratch = Scratch::with_names(&["t"]);
     scratch.write("repo/keep", "");
     let mut server = scratch.serve(
-        "MCP_LOG_FILE=relative.log MCP_EXTRA_LOG_FILE=missing/log; log INFO a; log INFO b
+        "MCP_LOG_FILE=relative.log MCP_EXTRA_LOG_FILE=missing/log; log INFO a; cd repo; log INFO b; cd ..
         tool_t() { cd repo; log INFO inside; log INFO again; }",
     );
     (0..3).for_each(|_| assert_eq!(server.text("t", json!({})), ""));

@@ -4,6 +4,7 @@
 mod support;
 
 mod arguments;
+mod asking;
 mod authors_shell;
 mod cancellation;
 mod check;

@@ -75,8 +75,8 @@ fn a_client_that_closes_its_end_ends_the_server_by_sigpipe() {
     scratch.assert_nothing_left();
 }
 
-#[test]
-fn a_tool_may_write_to_the_terminal_and_one_that_reads_it_can_be_cancelled() {
+/// Its master, and the terminal itself.
+pub fn open_terminal() -> (std::fs::File, OwnedFd) {
     let (mut master, mut terminal) = (0, 0);
     // SAFETY: the two pointers are to live integers, and the rest may be null.
     assert_eq!(
@@ -86,7 +86,12 @@ fn a_tool_may_write_to_the_terminal_and_one_that_reads_it_can_be_cancelled() {
         0
     );
     // SAFETY: both descriptors are new, and nothing else owns them.
-    let (master, terminal) = unsafe { (std::fs::File::from_raw_fd(master), OwnedFd::from_raw_fd(terminal)) };
+    unsafe { (std::fs::File::from_raw_fd(master), OwnedFd::from_raw_fd(terminal)) }
+}
+
+#[test]
+fn a_tool_may_write_to_the_terminal_and_one_that_reads_it_can_be_cancelled() {
+    let (master, terminal) = open_terminal();
     let scratch = Scratch::with_names(&["write", "prompt"]);
     let mut command = scratch.script(
         r#"tool_write() { echo copied >/dev/tty; }

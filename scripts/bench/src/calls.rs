@@ -44,6 +44,15 @@ pub fn wrap(tool: &'static str) -> Exchange {
     call(tool, json!({"name": "world"}), r#"{"name":"world","count":3}"#)
 }
 
+/// A resource that prints the greeting, or is a file that holds it.
+pub fn read_greeting(uri: &'static str) -> Exchange {
+    Exchange::Read { uri, text: format!("{GREETING}\n") }
+}
+
+pub fn read_dump() -> Exchange {
+    Exchange::Read { uri: "file:///dump.txt", text: prose(4 * MEGABYTE) }
+}
+
 pub fn nap() -> Exchange {
     call("nap", json!({}), GREETING)
 }

@@ -20,6 +20,9 @@ pub enum Exchange {
     Ping,
     List { tools: usize },
     Call { tool: &'static str, arguments: Value, text: String },
+    Read { uri: &'static str, text: String },
+    Prompt { name: &'static str, text: &'static str },
+    ListResources { count: usize },
 }
 
 impl Exchange {
@@ -28,6 +31,9 @@ impl Exchange {
             Self::Ping => ("ping", json!({})),
             Self::List { .. } => ("tools/list", json!({})),
             Self::Call { tool, arguments, .. } => ("tools/call", json!({"name": tool, "arguments": arguments})),
+            Self::Read { uri, .. } => ("resources/read", json!({"uri": uri})),
+            Self::Prompt { name, .. } => ("prompts/get", json!({"name": name, "arguments": {"name": "world"}})),
+            Self::ListResources { .. } => ("resources/list", json!({})),
         }
     }
 
@@ -35,6 +41,9 @@ impl Exchange {
         let right = match self {
             Self::Ping => *result == json!({}),
             Self::List { tools } => result["tools"].as_array().map(Vec::len) == Some(*tools),
+            Self::Read { text, .. } => result["contents"][0]["text"] == **text,
+            Self::Prompt { text, .. } => result["messages"][0]["content"]["text"] == *text,
+            Self::ListResources { count } => result["resources"].as_array().map(Vec::len) == Some(*count),
             Self::Call { text, .. } => {
                 let got = result["content"][0]["text"].as_str();
                 result["isError"] != true && got.map(str::trim_end) == Some(text.trim_end())

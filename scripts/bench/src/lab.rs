@@ -80,12 +80,19 @@ impl Lab {
         launch
     }
 
+    pub fn rmcp(&self, site: Site) -> Launch {
+        self.peer(&self.sdk_peers[0], site)
+    }
+
+    fn peer(&self, peer: &Peer, site: Site) -> Launch {
+        Launch { argv: peer.argv.clone(), folder: site.folder(&self.scratch), settings: Vec::new() }
+    }
+
     /// Ours and every peer, each on the same trial.
     pub fn everyone(&self, site: Site, trial: impl Fn(&Launch) -> Result<Trial>) -> Vec<Contender> {
         let mut contenders = vec![Contender { label: OURS.into(), trial: trial(&self.ours(site)) }];
         for peer in self.sdk_peers.iter().chain(&self.further_peers) {
-            let launch = Launch { argv: peer.argv.clone(), folder: site.folder(&self.scratch), settings: Vec::new() };
-            contenders.push(Contender { label: peer.name.clone(), trial: trial(&launch) });
+            contenders.push(Contender { label: peer.name.clone(), trial: trial(&self.peer(peer, site)) });
         }
         contenders
     }

@@ -8,7 +8,7 @@ use crate::client::Era::{self, Legacy, Modern};
 use crate::client::Exchange;
 use crate::lab::{Lab, OURS, RMCP};
 use crate::measure::{Contender, Plan};
-use crate::site::Site::{self, Catalog, Declared, Library, Plain, Provider};
+use crate::site::Site::{self, Catalog, Declared, Folder, Library, Plain, Provider, Resources};
 use crate::site::{CATALOG_TOOLS, PROVIDER_RESULT};
 use crate::trials::{self, Trial};
 use Limit::{Millis, MillisOver, Times, TimesFastestSdk};
@@ -98,9 +98,49 @@ pub const SCENARIOS: &[Scenario] = &[
         title: "The same `cat`, under mcp_sandbox and without (ms)",
         plan: SLOW,
         contenders: |lab| {
-            vec![ours(lab, "confined", Declared, calls::read("confined")), ours(lab, "free", Declared, calls::read("read"))]
+            vec![
+                ours(lab, "confined", Declared, calls::read("confined")),
+                ours(lab, "free", Declared, calls::read("read")),
+            ]
         },
         targets: &[p50("confined", MillisOver(1.5, "free"))],
+    },
+    Scenario {
+        name: "resource",
+        title: "A trivial template and prompt, beside a trivial call (ms)",
+        plan: BACK_TO_BACK,
+        contenders: |lab| {
+            vec![
+                ours(lab, "template", Resources, calls::read_greeting("greet:///world")),
+                ours(lab, "prompt", Resources, Exchange::Prompt { name: "greet", text: GREETING }),
+                ours(lab, "call", Resources, calls::greet()),
+            ]
+        },
+        targets: &[p50("template", Times(AS_FAST, "call")), p50("prompt", Times(AS_FAST, "call"))],
+    },
+    Scenario {
+        name: "file",
+        title: "A small file as a resource (ms)",
+        plan: BACK_TO_BACK,
+        contenders: |lab| file_readers(lab, calls::read_greeting("file:///greeting.txt")),
+        targets: &[p50(OURS, Times(1.0, RMCP))],
+    },
+    Scenario {
+        name: "file-large",
+        title: "A file of 4 MB as a resource (ms)",
+        plan: HEAVY,
+        contenders: |lab| file_readers(lab, calls::read_dump()),
+        targets: &[p50(OURS, Times(1.0, RMCP))],
+    },
+    Scenario {
+        name: "folder",
+        title: "Listing a folder's files as resources (ms)",
+        plan: HEAVY,
+        contenders: |lab| {
+            let list = |label, count| ours(lab, label, Folder(count), Exchange::ListResources { count });
+            vec![list("1,000 files", 1000), list("10,000 files", 10_000)]
+        },
+        targets: &[p50("10,000 files", Times(LINEAR, "1,000 files"))],
     },
     Scenario {
         name: "library",
@@ -207,10 +247,7 @@ pub const SCENARIOS: &[Scenario] = &[
             ];
             and(everyone(lab, Plain, Legacy, calls::print_nine("search")), variants)
         },
-        targets: &[
-            p50(OURS, Times(0.05, "ours with jq")),
-            p50("ours with mcp_tool", Times(AS_FAST, OURS)),
-        ],
+        targets: &[p50(OURS, Times(0.05, "ours with jq")), p50("ours with mcp_tool", Times(AS_FAST, OURS))],
     },
     Scenario {
         name: "json",
@@ -300,6 +337,10 @@ fn everyone_with_ours_declared(lab: &Lab, era: Era, exchange: Exchange) -> Vec<C
     let mut contenders = everyone(lab, Plain, era, exchange.clone());
     contenders[0] = row(OURS, trials::served(&lab.ours(Declared), era, exchange));
     contenders
+}
+
+fn file_readers(lab: &Lab, exchange: Exchange) -> Vec<Contender> {
+    vec![ours(lab, OURS, Resources, exchange.clone()), row(RMCP, trials::served(&lab.rmcp(Plain), Legacy, exchange))]
 }
 
 /// The floor: no server that isolates its calls can skip the fork.

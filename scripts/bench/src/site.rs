@@ -16,6 +16,11 @@ use crate::calls::{MEGABYTE, NINE, bulk_arguments, parse, prose};
 
 pub const CATALOG_TOOLS: usize = 100;
 const READ: &str = "cat greeting.txt";
+const RESOURCES: &str = "mcp_tool greet Declared --read-only name; tool_greet() { echo hello; }
+mcp_resource greet 'greet:///{name}' Declared; resource_greet() { echo hello; }
+mcp_prompt greet Declared name; prompt_greet() { echo hello; }
+mcp_resource files 'file:///{+path}' Declared --file ../Plain";
+const FOLDER: &str = "mcp_resource files 'file:///{+path}' Declared --file files";
 pub const PROVIDER_RESULT: &str = r#"{"content":[{"type":"text","text":"hello"}]}"#;
 
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +35,10 @@ pub enum Site {
     Declared,
     /// Ours only: `greet`, as an executable provider.
     Provider,
+    /// Ours only: `greet` as a tool, a template and a prompt, and the files of `Plain`.
+    Resources,
+    /// Ours only: a folder of this many files, as resources.
+    Folder(usize),
 }
 
 impl Site {
@@ -55,6 +64,9 @@ pub fn write_all(scratch: &Path, shim: &Path) -> Result<()> {
         (Site::Catalog, serving(padded(tools()), "")),
         (Site::Declared, vec![("tools.sh", declared)]),
         (Site::Provider, vec![("tools.sh", "MCP_TOOLS_DIR=providers".into())]),
+        (Site::Resources, vec![("tools.sh", RESOURCES.into())]),
+        (Site::Folder(1000), vec![("tools.sh", FOLDER.into())]),
+        (Site::Folder(10_000), vec![("tools.sh", FOLDER.into())]),
     ];
     for (site, files) in sites {
         let folder = site.folder(scratch);
@@ -64,6 +76,13 @@ pub fn write_all(scratch: &Path, shim: &Path) -> Result<()> {
         fs::write(folder.join("greeting.txt"), "hello\n")?;
         for (name, content) in files {
             fs::write(folder.join(name), content)?;
+        }
+        if let Site::Folder(count) = site {
+            for n in 0..count {
+                let subfolder = folder.join(format!("files/{}", n / 100));
+                fs::create_dir_all(&subfolder)?;
+                fs::write(subfolder.join(format!("note {n}.md")), "")?;
+            }
         }
     }
 
