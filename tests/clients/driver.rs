@@ -1,7 +1,7 @@
 //! Works an official client by remote control, so that each test is written once for all of them.
 //!
-//! A program in `drivers/` takes one JSON argument: the server's `command`, `args` and `env`, and
-//! whether to speak the `modern` era. Lines both ways are `[word, detail]`.
+//! A program in `drivers/` takes one JSON argument: the server's `command`, `args` and `env`,
+//! whether to speak the `modern` era, and whether to show `forms`. Lines both ways are `[word, detail]`.
 //!
 //! | Order | Events |
 //! |---|---|
@@ -9,9 +9,13 @@
 //! | `list` | `tools` |
 //! | `call`, with its params | any `progress`; then `result`, or `refused` with the error's code |
 //! | `cancel` | `cancelled`, for the last call |
+//! | `read`, `prompt` or `complete`, with its params | `result` or `refused` |
+//! | `templates` or `prompts` | `result`, with that list |
+//! | `answer`, with the result for the open question | |
 //! | (EOF) | `closed` |
 //!
 //! At any time, `changed` reports a changed list, and `fault` something that the client objects to.
+//! With `forms`, `asked` reports a question's params. The SDK itself does any retry that follows.
 
 use crate::installed;
 use crate::support::{ROOT, Scratch, Server};
@@ -31,6 +35,7 @@ pub enum Sdk {
 pub struct Driver {
     argv: Vec<OsString>,
     modern: bool,
+    forms: bool,
 }
 
 impl Driver {
@@ -51,7 +56,12 @@ impl Driver {
             }
             Sdk::Rust => vec![installed("cargo/debug/rmcp-client")?.into()],
         };
-        Some(Driver { argv, modern })
+        Some(Driver { argv, modern, forms: false })
+    }
+
+    /// Declares elicitation. The Rust client then has no `cancel`, and the TypeScript ones no `progress`.
+    pub fn with_forms(self) -> Driver {
+        Driver { forms: true, ..self }
     }
 
     /// Has the client start `server` in the scratch folder.
@@ -59,6 +69,7 @@ impl Driver {
         let text = |text: &OsStr| text.to_str().unwrap().to_owned();
         let setup = json!({
             "modern": self.modern,
+            "forms": self.forms,
             "command": text(server.get_program()),
             "args": server.get_args().map(text).collect::<Value>(),
             "env": server.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))).collect::<Value>(),
@@ -81,14 +92,26 @@ pub struct Client<'a> {
 
 impl Client<'_> {
     #[track_caller]
+    pub fn order(&mut self, order: &str, detail: Value) {
+        self.driver.send(json!([order, detail]));
+    }
+
+    /// The result of an order that asks no question.
+    #[track_caller]
+    pub fn fetch(&mut self, order: &str, detail: Value) -> Value {
+        self.order(order, detail);
+        self.expect("result")
+    }
+
+    #[track_caller]
     pub fn tool_names(&mut self) -> Vec<String> {
-        self.driver.send(json!(["list", null]));
+        self.order("list", Value::Null);
         self.expect("tools").as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
     }
 
     #[track_caller]
     pub fn start_call(&mut self, tool: &str, arguments: Value) {
-        self.driver.send(json!(["call", {"name": tool, "arguments": arguments}]));
+        self.order("call", json!({"name": tool, "arguments": arguments}));
     }
 
     /// The result, in the shape of a reply, as `support::text` and `support::error_text` take it.
@@ -105,7 +128,7 @@ impl Client<'_> {
 
     #[track_caller]
     pub fn cancel(&mut self) {
-        self.driver.send(json!(["cancel", null]));
+        self.order("cancel", Value::Null);
         self.expect("cancelled");
     }
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -14,12 +15,15 @@ from pydantic import BaseModel
 class Driver:
     def __init__(self, setup: dict[str, Any]) -> None:
         self.modern = setup.pop("modern")
+        forms = setup.pop("forms")
         self.client = Client(
             StdioServerParameters(**setup),
             mode="auto" if self.modern else "legacy",
             message_handler=self.on_message,
+            elicitation_callback=self.ask if forms else None,
         )
         self.running_call: anyio.CancelScope | None = None
+        self.answers_in, self.answers_out = anyio.create_memory_object_stream[object](1)
 
     async def run(self) -> None:
         async with self.client, AsyncExitStack() as stack, anyio.create_task_group() as tasks:
@@ -37,6 +41,19 @@ class Driver:
                         tasks.start_soon(self.call, params)
                     case ["cancel", _] if self.running_call:
                         self.running_call.cancel()
+                    case ["read", params]:
+                        tasks.start_soon(report_outcome, self.client.read_resource(**params))
+                    case ["prompt", params]:
+                        tasks.start_soon(report_outcome, self.client.get_prompt(**params))
+                    case ["complete", params]:
+                        ref = types.CompleteRequestParams.model_validate(params).ref
+                        await report_outcome(self.client.complete(ref, params["argument"]))
+                    case ["templates", _]:
+                        await report_outcome(self.client.list_resource_templates())
+                    case ["prompts", _]:
+                        await report_outcome(self.client.list_prompts())
+                    case ["answer", answer]:
+                        self.answers_in.send_nowait(answer)
                     case _:
                         raise ValueError(f"unknown order: {line}")
             tasks.cancel_scope.cancel()
@@ -45,14 +62,14 @@ class Driver:
     async def call(self, params: dict[str, Any]) -> None:
         with anyio.CancelScope() as scope:
             self.running_call = scope
-            try:
-                result = await self.client.call_tool(**params, progress_callback=report_progress)
-                report("result", as_json(result))
-            except MCPError as error:
-                report("refused", error.code)
+            await report_outcome(self.client.call_tool(**params, progress_callback=report_progress))
         self.running_call = None
         if scope.cancelled_caught:
             report("cancelled")
+
+    async def ask(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+        report("asked", as_json(params))
+        return types.ElicitResult.model_validate(await self.answers_out.receive())
 
     async def on_message(self, message: types.ServerNotification | Exception) -> None:
         match message:
@@ -63,6 +80,13 @@ class Driver:
                 report("fault", f"progress with no call running: {message}")
             case Exception():
                 report("fault", str(message))
+
+
+async def report_outcome(request: Awaitable[BaseModel]) -> None:
+    try:
+        report("result", as_json(await request))
+    except MCPError as error:
+        report("refused", error.code)
 
 
 async def report_changes(subscription: Subscription) -> None:

@@ -3,21 +3,28 @@
 
 import { createInterface } from "node:readline";
 
-const { modern, ...server } = JSON.parse(process.argv[3]);
+const { modern, forms, ...server } = JSON.parse(process.argv[3]);
 const info = { name: "tests", version: "1" };
+const capabilities = forms ? { elicitation: { form: {} } } : {};
 const listChanged = {
   tools: { autoRefresh: false, debounceMs: 0, onChanged: () => report("changed") },
 };
 
 /**
  * @typedef {{name: string, arguments: Record<string, unknown>}} Call
- * @typedef {{signal: AbortSignal, onprogress: (step: object) => void}} CallOptions
+ * @typedef {{signal: AbortSignal, onprogress?: (step: object) => void}} CallOptions
+ * @typedef {{action: "accept" | "decline" | "cancel", content?: Record<string, string>}} Answer
  */
+
+/** @type {((answer: Answer) => void)[]} */
+const openQuestions = [];
 
 async function connectVersion1() {
   const { Client } = await import("@modelcontextprotocol/sdk/client/index.js");
   const { StdioClientTransport } = await import("@modelcontextprotocol/sdk/client/stdio.js");
-  const client = new Client(info, { listChanged });
+  const { ElicitRequestSchema } = await import("@modelcontextprotocol/sdk/types.js");
+  const client = new Client(info, { capabilities, listChanged });
+  if (forms) client.setRequestHandler(ElicitRequestSchema, ask);
   client.onerror = reportFault;
   // This version tells only its transport which revision was agreed.
   let revision;
@@ -34,14 +41,31 @@ async function connectVersion2() {
   const { Client } = await import("@modelcontextprotocol/client");
   const { StdioClientTransport } = await import("@modelcontextprotocol/client/stdio");
   const client = new Client(info, {
+    capabilities,
     listChanged,
     versionNegotiation: { mode: modern ? "auto" : "legacy" },
   });
+  if (forms) client.setRequestHandler("elicitation/create", ask);
   client.onerror = reportFault;
   await client.connect(new StdioClientTransport(server));
   /** @type {(call: Call, options: CallOptions) => Promise<unknown>} */
   const callTool = (call, options) => client.callTool(call, options);
   return { client, revision: client.getNegotiatedProtocolVersion(), callTool };
+}
+
+/** @param {{params: unknown}} question @returns {Promise<Answer>} */
+function ask(question) {
+  report("asked", question.params);
+  return new Promise((resolve) => openQuestions.push(resolve));
+}
+
+/** @param {Promise<unknown>} request @param {AbortSignal} [signal] */
+function reportOutcome(request, signal) {
+  request.then(
+    (result) => report("result", result),
+    (error) =>
+      signal?.aborted ? report("cancelled") : report("refused", error.code ?? `${error}`),
+  );
 }
 
 /** @param {string} event @param {unknown} detail */
@@ -67,13 +91,23 @@ for await (const line of createInterface({ input: process.stdin })) {
   } else if (order === "call") {
     lastCall = new AbortController();
     const { signal } = lastCall;
-    callTool(params, { signal, onprogress: (step) => report("progress", step) }).then(
-      (result) => report("result", result),
-      (error) =>
-        signal.aborted ? report("cancelled") : report("refused", error.code ?? `${error}`),
-    );
+    // Version 2 reports each round of questions as progress of its own.
+    const onprogress = forms ? undefined : (/** @type {object} */ step) => report("progress", step);
+    reportOutcome(callTool(params, { signal, onprogress }), signal);
   } else if (order === "cancel") {
     lastCall.abort();
+  } else if (order === "read") {
+    reportOutcome(client.readResource(params));
+  } else if (order === "prompt") {
+    reportOutcome(client.getPrompt(params));
+  } else if (order === "complete") {
+    reportOutcome(client.complete(params));
+  } else if (order === "templates") {
+    reportOutcome(client.listResourceTemplates());
+  } else if (order === "prompts") {
+    reportOutcome(client.listPrompts());
+  } else if (order === "answer") {
+    openQuestions.shift()?.(params);
   } else {
     throw new Error(`unknown order: ${order}`);
   }
