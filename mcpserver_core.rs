@@ -12,6 +12,7 @@
 //!   commands        The commands of a script's command line.
 //!   flags           A tool's parameters as command-line flags, typed by its schema.
 //!   functions       `process_request`, `validate_tool_arguments` and the `handle_*` functions. Each returns its status.
+//!   hosts           `config HOST`: what a host needs in order to start this server.
 //!   terminal        Runs one invocation for a person: its progress goes to stderr, and its questions to the terminal.
 //! mcp               The Model Context Protocol: JSON-RPC, the revisions, and a file for each family of methods.
 //!   asking          Puts a call's question to the client, and takes only its true answer.
@@ -28,7 +29,10 @@
 //!   slot            The right to answer one request. Answering uses it up.
 //!   stdio           The stdio transport: a line for each message, until the input ends or the client has gone.
 //!   subscriptions   Tells clients of both eras that the list of tools, or a resource, has changed.
+//!   task_methods    `tasks/*`, in the form of 2025-11-25 and in that of the extension to 2026-07-28.
+//!   tasks           A `--background` call outlives its request as a task.
 //!   tools           `tools/list` and `tools/call`.
+//!   trace           `MCP_TRACE_FILE`: every message both ways, as a line of JSON.
 //! dispatch          Takes invocations in turn, and tells what becomes of them as events.
 //!   engine          The one place that sleeps: until a stream, a job, a signal or a deadline needs something.
 //!   invocation      One use of a handler: its turn, its validation, its job and its answer.
@@ -50,6 +54,7 @@
 //!   result          From what a tool printed, and how it ended, to its result.
 //!   settings        The `MCP_*` variables of the script, checked.
 //!   shape           What the protocol demands of an entry, a config and a result, as strictly as any official client does.
+//!   task_tools      The two tools by which a client with no tasks follows a `--background` call.
 //!   tool            One tool: its entry as clients see it, its compiled schemas, and what runs it.
 //! exec              Runs jobs in forks of the script's shell, and contains what they start.
 //!   attach          `mcp_attach`: a file becomes a content block, kept in the call's directory until the call ends.
@@ -64,6 +69,7 @@
 //!   pipe            A pipe between us and a process of the shell, which opens its end by a path.
 //!   question        Carries a question from a process of a call to the running helper, and the reply back.
 //!   requests        Answers the shim's small functions, in the running helper or in one started for the purpose.
+//!   rows            `mcp_rows`: tab-separated lines as a JSON array of objects.
 //!   runner          Runs jobs: gives each a worker, and carries what the lanes report to the job it concerns.
 //!   sandbox         `mcp_sandbox`: becomes a program that can reach only the paths that it was given.
 //!   server_shell    The conversation with the server's shell.
@@ -201,6 +207,7 @@ mod cli {
         //! The commands of a script's command line.
 
         use super::flags::{self, Given};
+        use super::hosts;
         use super::terminal::Person;
         use crate::catalog::call::ToolCall;
         use crate::catalog::result::Answer;
@@ -212,7 +219,7 @@ mod cli {
         use serde_json::{Value, json};
         use std::rc::Rc;
 
-        const COMMANDS: [(&str, &str, &str); 7] = [
+        const COMMANDS: [(&str, &str, &str); 8] = [
             ("serve", "", "Serve MCP on stdin and stdout"),
             ("list", "[--json]", "List the tools, resources and prompts"),
             ("help", "[TOOL]", "Show this text, or a tool's flags"),
@@ -220,6 +227,7 @@ mod cli {
             ("read", "URI [--json] [--yes]", "Read a resource"),
             ("prompt", "NAME [--flag VALUE...] [--json] [--yes]", "Get a prompt"),
             ("check", "", "Find the faults in this server"),
+            ("config", "HOST", "Print the set-up for claude, codex, gemini, cursor, vscode or mcpb"),
         ];
 
         /// Returns the exit status: 1 for an error result or a fault, 2 for wrong usage.
@@ -236,13 +244,18 @@ mod cli {
             let status = match words[..] {
                 []
                 | ["help" | "--help" | "-h"]
-                | ["list" | "check" | "call" | "read" | "prompt" | "help" | "serve", "--help" | "-h"] => {
+                | ["list" | "check" | "config" | "call" | "read" | "prompt" | "help" | "serve", "--help" | "-h"] => {
                     Ok(cli.usage())
                 }
                 ["help", name] => cli.tool(name).map(|tool| cli.describe(&tool)),
                 ["list"] => Ok(cli.list(false)),
                 ["list", "--json"] => Ok(cli.list(true)),
                 ["check"] => Ok(cli.check()),
+                ["config", host] => hosts::config(host, cli.catalog()).map(|(text, place)| {
+                    log::raw(format!("This goes in {place}.\n"));
+                    cli.engine.print(text);
+                    0
+                }),
                 [command @ ("call" | "read" | "prompt"), ref rest @ ..] if rest.iter().any(|word| !is_ours(word)) => {
                     // Ours come first where a parameter has the same name.
                     let (ours, rest) = rest.split_at(rest.iter().take_while(|word| is_ours(word)).count());
@@ -725,13 +738,76 @@ mod cli {
         }
     }
 
+    mod hosts {
+        //! `config HOST`: what a host needs in order to start this server.
+
+        use super::flags;
+        use crate::catalog::Catalog;
+        use crate::util::json;
+        use serde_json::{Value, json};
+        use std::os::unix::fs::PermissionsExt;
+
+        /// Each host, and the file that its set-up goes in.
+        const HOSTS: [(&str, &str); 6] = [
+            ("claude", ".mcp.json, in your project"),
+            ("codex", "~/.codex/config.toml"),
+            ("gemini", "~/.gemini/settings.json"),
+            ("cursor", "~/.cursor/mcp.json"),
+            ("vscode", ".vscode/mcp.json, in your project"),
+            ("mcpb", "manifest.json, beside the script"),
+        ];
+
+        /// The text, and where it goes.
+        pub fn config(host: &str, catalog: &Catalog) -> Result<(String, &'static str), String> {
+            let unknown = || flags::unknown("host", host, HOSTS.iter().map(|(name, _)| *name));
+            let (_, place) = HOSTS.iter().find(|(name, _)| *name == host).ok_or_else(unknown)?;
+            let script = &catalog.script;
+            let path = [&script.start_dir, &script.current_dir].map(|folder| folder.join(&script.path));
+            let path = path.iter().find_map(|path| path.canonicalize().ok().filter(|path| path.is_file()));
+            let path = path.ok_or("cannot tell where this script is; run it by its absolute path")?;
+            let file = path.to_str().ok_or("a host cannot be given this script's path, since it is not UTF-8")?;
+            // Hosts put the name in those of the tools, so they allow few characters.
+            let name = json::plain(&catalog.server_info()["name"])
+                .replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
+            let is_executable = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
+            let (command, args) = if is_executable { (json!(file), json!([])) } else { (json!("bash"), json!([file])) };
+            let config = match host {
+                // TOML reads these strings and arrays as JSON writes them.
+                "codex" => return Ok((format!("[mcp_servers.{name}]\ncommand = {command}\nargs = {args}\n"), place)),
+                "vscode" => json!({"servers": {name: {"type": "stdio", "command": command, "args": args}}}),
+                "mcpb" => manifest(&name, file.rsplit('/').next().unwrap_or_default(), catalog),
+                _ => json!({"mcpServers": {name: {"command": command, "args": args}}}),
+            };
+            Ok((format!("{config:#}\n"), place))
+        }
+
+        fn manifest(name: &str, file: &str, catalog: &Catalog) -> Value {
+            let info = catalog.server_info();
+            let tools = catalog.tools().map(|tool| json!({"name": tool.name, "description": tool.description()}));
+            json!({
+                "manifest_version": "0.3",
+                "name": name,
+                "version": info["version"],
+                "description": info.get("description").or(info.get("title")).unwrap_or(&info["name"]),
+                "author": {"name": info["name"]},
+                "server": {
+                    "type": "binary",
+                    "entry_point": file,
+                    "mcp_config": {"command": "bash", "args": [format!("${{__dirname}}/{file}")]},
+                },
+                "tools": tools.collect::<Value>(),
+                "compatibility": {"platforms": ["darwin", "linux"]},
+            })
+        }
+    }
+
     mod terminal {
         //! Runs one invocation for a person: its progress goes to stderr, and its questions to the terminal.
 
         use super::flags;
         use crate::catalog::call::Terms;
         use crate::catalog::result::Answer;
-        use crate::dispatch::{Engine, Event, Handler, Step};
+        use crate::dispatch::{Engine, Event, Handler};
         use crate::exec::question::{Question, Reply};
         use crate::mcp::{self, MAX_REPLY};
         use crate::sys::{self, Poll};
@@ -764,10 +840,7 @@ mod cli {
                 loop {
                     for (_, event) in engine.next_events().into_iter().filter(|(from, _)| *from == id) {
                         match event {
-                            Event::Progress(Step { done, total, message }) => {
-                                let total = total.map(|total| format!("/{total}")).unwrap_or_default();
-                                log::raw(format!("[{done}{total}] {}\n", text::clip(&message, 1000)));
-                            }
+                            Event::Progress(step) => log::raw(format!("{step}\n")),
                             Event::Log(level, message) => log::raw(format!("[{}] {message}\n", level.name())),
                             Event::Ask(Question { requests, .. }) => {
                                 let results = requests
@@ -857,9 +930,11 @@ mod mcp {
         use super::revision::{Body, Revision};
         use super::server::Server;
         use super::slot::Slot;
+        use super::task_methods::RELATED_KEY;
+        use super::tasks::{FIRST_WAIT, Form};
         use crate::catalog::answer_defect;
         use crate::exec::question::{Question, Reply};
-        use crate::sys;
+        use crate::sys::{self, clock};
         use crate::util::{json, text};
         use serde_json::{Map, Value, json};
 
@@ -872,10 +947,13 @@ mod mcp {
             results: Map<String, Value>,
             /// The state or, with a request's key after it, that request's id.
             secret: String,
+            /// Whether it has gone out as requests of ours.
+            is_sent: bool,
         }
 
         impl Server<'_> {
             pub(super) fn ask(&mut self, index: usize, Question { mut requests, is_general }: Question) {
+                let is_task = self.is_known_task(&self.pending[index]);
                 let call = &mut self.pending[index];
                 let missing: Vec<_> =
                     requests.values().map(needed_capability).filter(|name| !call.client.supports(name)).collect();
@@ -887,24 +965,24 @@ mod mcp {
                         "the client cannot be asked: it does not support {}",
                         name.trim_end_matches(".form")
                     )),
-                    None if call.slot.is_none() => Some("the client is no longer waiting for this call".into()),
+                    None if call.slot.is_none() && !is_task => {
+                        Some("the client is no longer waiting for this call".into())
+                    }
                     None => requests.values_mut().find_map(|request| adapt(request, call.client.revision)),
                 };
                 if let Some(cause) = obstacle {
                     return self.engine.dispatcher.answer(call.invocation, Reply::Failed(cause));
                 }
-                self.put(index, OpenQuestion { requests, results: Map::new(), secret: String::new() });
+                self.put(index, OpenQuestion { requests, results: Map::new(), secret: String::new(), is_sent: false });
             }
 
             /// Takes a response. One to no open request, such as a late or repeated one, is dropped.
             pub(super) fn hear_response(&mut self, id: &Value, outcome: Result<Value, Value>) {
                 let Some((secret, key)) = id.as_str().and_then(|id| id.split_once(':')) else { return };
-                let Some(index) =
-                    self.asking_with(secret).filter(|index| self.pending[*index].client.revision != Revision::MODERN)
-                else {
+                let Some(index) = self.asking_with(secret) else { return };
+                let Some(question) = self.pending[index].question.as_mut().filter(|question| question.is_sent) else {
                     return;
                 };
-                let Some(question) = &mut self.pending[index].question else { return };
                 let Some(request) = question.requests.shift_remove(key) else { return };
                 let reply = match outcome {
                     Ok(result) => match defect(&request, &result) {
@@ -923,8 +1001,29 @@ mod mcp {
                         text::clip(&json::plain(&error["message"]), 500)
                     )),
                 };
-                self.withdraw(index);
-                self.engine.dispatcher.answer(self.pending[index].invocation, reply);
+                self.settle(index, reply);
+            }
+
+            /// Takes the answers of `tasks/update`. Those to no open request are dropped, and one that is malformed fails all.
+            pub(super) fn hear_task_responses(
+                &mut self,
+                index: usize,
+                given: &Map<String, Value>,
+            ) -> Result<(), String> {
+                let Some(question) = &mut self.pending[index].question else { return Ok(()) };
+                question.take_results(question.check(|key| given.get(&question.id(key)))?);
+                if question.requests.is_empty() {
+                    let results = std::mem::take(&mut question.results);
+                    self.settle(index, Reply::Results(results));
+                }
+                Ok(())
+            }
+
+            /// A task's question waits for a request that can carry it.
+            pub(super) fn put_held_question(&mut self, index: usize) {
+                if let Some(question) = self.pending[index].question.take_if(|question| !question.is_sent) {
+                    self.put(index, question);
+                }
             }
 
             /// Takes a retry that has a `requestState`. If that is refused, the call goes on waiting.
@@ -943,10 +1042,9 @@ mod mcp {
                 let Some(mut question) = call.question.take() else { return };
                 (call.slot, call.client, call.progress_token) =
                     (Some(slot), client, Pending::progress_token(&request.params));
-                question.requests.retain(|key, _| !responses.contains_key(key));
-                question.results.extend(responses);
+                question.take_results(responses);
                 match question.requests.is_empty() {
-                    true => self.engine.dispatcher.answer(call.invocation, Reply::Results(question.results)),
+                    true => self.settle(index, Reply::Results(question.results)),
                     false => self.put(index, question),
                 }
             }
@@ -954,9 +1052,7 @@ mod mcp {
             /// Forgets the call's question, and tells the client of any request of ours that is still open.
             pub(super) fn withdraw(&mut self, index: usize) {
                 let call = &mut self.pending[index];
-                let Some(question) = call.question.take().filter(|_| call.client.revision != Revision::MODERN) else {
-                    return;
-                };
+                let Some(question) = call.question.take().filter(|question| question.is_sent) else { return };
                 let cancellation = |key| {
                     jsonrpc::notification("notifications/cancelled", Some(json!({"requestId": question.id(key)})))
                 };
@@ -974,19 +1070,35 @@ mod mcp {
                 }
             }
 
+            fn settle(&mut self, index: usize, reply: Reply) {
+                self.withdraw(index);
+                self.engine.dispatcher.answer(self.pending[index].invocation, reply);
+                // The time that the person took does not count against a request that waits on a task.
+                if let Some(task) = self.task_of(&self.pending[index]) {
+                    self.tasks[task].due = self.tasks[task].due.max(clock::now() + FIRST_WAIT);
+                }
+            }
+
             fn put(&mut self, index: usize, mut question: OpenQuestion) {
                 question.secret = sys::secret();
+                let task = self.task_of(&self.pending[index]).map(|task| &self.tasks[task]);
+                let related =
+                    task.filter(|task| task.form == Form::Experimental).map(|task| json!({"taskId": task.id}));
                 let call = &mut self.pending[index];
                 if let Some(slot) = call.slot.take_if(|_| call.client.revision == Revision::MODERN) {
                     let result = json!({"resultType": "input_required", "inputRequests": question.requests, "requestState": question.secret});
                     self.reply(slot, Revision::MODERN, Ok(Body::typed(result)));
-                } else {
-                    let request = |(key, request): (&String, &Value)| {
-                        json::text(
-                            &json!({"jsonrpc": "2.0", "id": question.id(key), "method": request["method"], "params": request["params"]}),
-                        )
-                    };
-                    self.send(question.requests.iter().map(request));
+                } else if call.slot.is_some() || related.is_some() {
+                    for (key, request) in &question.requests {
+                        let mut params = request["params"].clone();
+                        related
+                            .iter()
+                            .for_each(|related| json::merge(&mut params, json!({"_meta": {RELATED_KEY: related}})));
+                        self.send([json::text(
+                            &json!({"jsonrpc": "2.0", "id": question.id(key), "method": request["method"], "params": params}),
+                        )]);
+                    }
+                    question.is_sent = true;
                 }
                 self.pending[index].question = Some(question);
             }
@@ -1009,20 +1121,31 @@ mod mcp {
                     None => return Ok((index, Map::new())),
                     Some(given) => given.as_object().ok_or("inputResponses must be an object")?,
                 };
-                let asked = self.pending[index].question.iter().flat_map(|question| &question.requests);
-                let checked = asked.filter_map(|(key, request)| Some((key, request, given.get(key)?))).map(
-                    |(key, request, result)| {
-                        defect(request, result).map_or_else(
-                            || Ok((key.clone(), result.clone())),
-                            |defect| Err(format!("in inputResponses.{key}, {defect}")),
-                        )
-                    },
-                );
-                Ok((index, checked.collect::<Result<_, _>>()?))
+                let question = self.pending[index].question.as_ref();
+                Ok((index, question.map_or(Ok(Map::new()), |question| question.check(|key| given.get(key)))?))
             }
         }
 
         impl OpenQuestion {
+            pub fn requests_by_id(&self) -> Value {
+                self.requests.iter().map(|(key, request)| (self.id(key), request.clone())).collect()
+            }
+
+            /// The results that `given` has for its requests, unless one is malformed.
+            fn check<'a>(&self, given: impl Fn(&String) -> Option<&'a Value>) -> Result<Map<String, Value>, String> {
+                let answered = self.requests.iter().filter_map(|(key, request)| Some((key, request, given(key)?)));
+                let checked = answered.map(|(key, request, result)| match defect(request, result) {
+                    Some(defect) => Err(format!("in inputResponses.{key}, {defect}")),
+                    None => Ok((key.clone(), result.clone())),
+                });
+                checked.collect()
+            }
+
+            fn take_results(&mut self, results: Map<String, Value>) {
+                self.requests.retain(|key, _| !results.contains_key(key));
+                self.results.extend(results);
+            }
+
             fn id(&self, key: &String) -> String {
                 format!("{}:{key}", self.secret)
             }
@@ -1281,7 +1404,7 @@ mod mcp {
         pub const INVALID_PARAMS: i64 = -32602;
         const INTERNAL_ERROR: i64 = -32603;
         pub const RESOURCE_NOT_FOUND: i64 = -32002;
-        pub const MISSING_CAPABILITY: i64 = -32021;
+        const MISSING_CAPABILITY: i64 = -32021;
         pub const UNSUPPORTED_VERSION: i64 = -32022;
 
         pub enum Message {
@@ -1301,6 +1424,7 @@ mod mcp {
             pub params: Value,
         }
 
+        #[derive(Clone)]
         pub struct RpcError {
             pub code: i64,
             pub message: String,
@@ -1333,6 +1457,11 @@ mod mcp {
         }
 
         impl RpcError {
+            pub fn missing_capabilities(required: Value) -> RpcError {
+                let data = Some(serde_json::json!({"requiredCapabilities": required}));
+                RpcError { data, ..RpcError::new(MISSING_CAPABILITY, "Missing required client capability") }
+            }
+
             pub fn new(code: i64, message: impl Into<String>) -> RpcError {
                 RpcError { code, message: message.into(), data: None }
             }
@@ -1453,15 +1582,16 @@ mod mcp {
         use super::jsonrpc::RpcError;
         use super::methods::{Context, Response};
         use super::revision::{self, Revision};
+        use super::task_methods;
         use crate::catalog::{Catalog, Profile};
-        use crate::util::log;
+        use crate::util::{json, log};
         use serde_json::{Value, json};
 
         pub fn initialize(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
             log::info(format_args!("Handling initialize request"));
-            let version = Revision::negotiate(&context.params, catalog.pinned_version()).0;
-            let profile = catalog.profile().map_err(|refusal| context.revision.error(refusal))?;
-            let result = json!({"protocolVersion": version, "serverInfo": profile.server_info, "capabilities": profile.capabilities});
+            let revision = Revision::negotiate(&context.params, catalog.pinned_version());
+            let profile = profile(catalog, revision)?;
+            let result = json!({"protocolVersion": revision.0, "serverInfo": profile.server_info, "capabilities": profile.capabilities});
             Ok(with_instructions(result, profile).into())
         }
 
@@ -1469,9 +1599,17 @@ mod mcp {
             if context.revision != Revision::MODERN {
                 return Err(RpcError::params(format!("Invalid params: _meta needs {}", revision::VERSION_KEY)));
             }
-            let profile = catalog.profile().map_err(|refusal| context.revision.error(refusal))?;
+            let profile = profile(catalog, context.revision)?;
             let result = json!({"supportedVersions": [Revision::MODERN.0], "capabilities": profile.capabilities});
             Ok(revision::uncached(with_instructions(result, profile)).into())
+        }
+
+        fn profile(catalog: &Catalog, revision: Revision) -> Result<Profile, RpcError> {
+            let mut profile = catalog.profile().map_err(|refusal| revision.error(refusal))?;
+            if catalog.has_tasks() {
+                json::merge(&mut profile.capabilities, task_methods::capabilities(revision));
+            }
+            Ok(profile)
         }
 
         fn with_instructions(mut result: Value, profile: Profile) -> Value {
@@ -1489,13 +1627,15 @@ mod mcp {
         use super::jsonrpc::{NOT_FOUND, Request, RpcError};
         use super::revision::{self, Body, Revision};
         use super::server::Server;
-        use super::{client, lifecycle, prompts, resources, subscriptions, tools};
+        use super::tasks::Form;
+        use super::{client, lifecycle, prompts, resources, subscriptions, task_methods, tools};
         use crate::catalog::call::Terms;
-        use crate::catalog::{Catalog, Found, Refusal};
+        use crate::catalog::{Catalog, Found, Refusal, task_tools};
         use crate::dispatch::Handler;
         use crate::shell::COMPLETER;
         use crate::util::{json, log, text};
         use serde_json::{Value, json};
+        use std::time::Duration;
 
         /// A request whose turn has come.
         pub struct Context<'a> {
@@ -1509,6 +1649,12 @@ mod mcp {
             Now(Body),
             /// The reply is the answer of this handler, to these arguments.
             Invoke(Handler, Value),
+            /// The same, as a task.
+            StartTask(Handler, Value, Form),
+            /// The reply tells of the task with this id, after at most this long. With None, it stops the task.
+            WatchTask(String, Option<Duration>),
+            /// The reply is the result of the task at this index.
+            TaskResult(usize),
             /// The request stays open, and the method has kept its id.
             Open,
         }
@@ -1547,6 +1693,12 @@ mod mcp {
 
         pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Response, RpcError> {
             let is_modern = context.revision == Revision::MODERN;
+            if method.starts_with("tasks/")
+                && server.catalog().has_tasks()
+                && let Some(response) = task_methods::respond(server, method, &context)
+            {
+                return response;
+            }
             let offers = |capability| server.catalog().offers(capability);
             match method {
                 "ping" if !is_modern => Ok(json!({}).into()),
@@ -1554,7 +1706,7 @@ mod mcp {
                 "server/discover" => lifecycle::discover(server.catalog(), context),
                 "subscriptions/listen" if is_modern => subscriptions::listen(server, context),
                 "tools/list" => tools::list(server, context),
-                "tools/call" => tools::call(server.catalog(), context),
+                "tools/call" => tools::call(server, context),
                 "resources/list" if offers("resources") => resources::list(server.catalog(), context),
                 "resources/templates/list" if offers("resources") => {
                     resources::list_templates(server.catalog(), context)
@@ -1581,7 +1733,8 @@ mod mcp {
         /// Such a request keeps its place in the queue, however long it waits.
         pub fn runs_bash(Request { method, params, .. }: &Request, catalog: &Catalog) -> bool {
             match method.as_str() {
-                "tools/call" | "prompts/get" => true,
+                "tools/call" => !(params["name"].as_str().is_some_and(task_tools::is_one) && catalog.has_tasks()),
+                "prompts/get" => true,
                 "resources/read" => catalog.resource_runs_bash(params["uri"].as_str().unwrap_or_default()),
                 "completion/complete" => catalog.script.defines(COMPLETER),
                 _ => false,
@@ -1612,13 +1765,15 @@ mod mcp {
 
         use super::asking::OpenQuestion;
         use super::client::Client;
-        use super::jsonrpc::{self, MISSING_CAPABILITY, RpcError};
+        use super::jsonrpc::{self, RpcError};
         use super::revision::{self, Body, Revision};
         use super::server::Server;
         use super::slot::Slot;
+        use super::tasks::Form;
         use crate::catalog::result::Answer;
-        use crate::dispatch::{Event, InvocationId, Step};
+        use crate::dispatch::{Event, Handler, InvocationId, Step};
         use crate::shell::Level;
+        use crate::sys::clock;
         use crate::util::{json, log, text};
         use serde_json::{Value, json};
 
@@ -1626,7 +1781,7 @@ mod mcp {
 
         pub struct Pending {
             pub invocation: InvocationId,
-            /// None while the invocation outlives its request, between `input_required` and the retry.
+            /// None while the invocation outlives its request: as a task, or between `input_required` and the retry.
             pub slot: Option<Slot>,
             pub client: Client,
             /// As the log names it.
@@ -1640,7 +1795,22 @@ mod mcp {
             pub is_cancelled: bool,
         }
 
+        /// Who made a request, and how to answer it.
+        pub struct Requester {
+            pub slot: Slot,
+            pub client: Client,
+            pub method: String,
+            pub progress_token: Option<Value>,
+            pub digest: u64,
+        }
+
         impl Pending {
+            /// Has a later request take over the wait.
+            pub fn serve(&mut self, Requester { slot, client, progress_token, digest, .. }: Requester) {
+                (self.slot, self.client, self.progress_token, self.digest) =
+                    (Some(slot), client, progress_token, digest);
+            }
+
             pub fn progress_token(params: &Value) -> Option<Value> {
                 Some(&params["_meta"]["progressToken"]).filter(|token| jsonrpc::is_id(token)).cloned()
             }
@@ -1652,8 +1822,7 @@ mod mcp {
             }
 
             fn progress_notification(&self, Step { done, total, message }: Step) -> Option<String> {
-                let mut params =
-                    json!({"progressToken": self.slot.as_ref().and(self.progress_token.as_ref())?, "progress": done});
+                let mut params = json!({"progressToken": self.progress_token.as_ref()?, "progress": done});
                 if let Some(total) = total {
                     params["total"] = total;
                 }
@@ -1675,21 +1844,48 @@ mod mcp {
                             .fold(json!({}), |inner, part| json!({part: inner}));
                         json::merge(&mut required, nested);
                     }
-                    let data = Some(json!({"requiredCapabilities": required}));
-                    return Err(RpcError {
-                        data,
-                        ..RpcError::new(MISSING_CAPABILITY, "Missing required client capability")
-                    });
+                    return Err(RpcError::missing_capabilities(required));
                 }
                 answer.map(|result| revision::body(result, revision)).map_err(|refusal| revision.error(refusal))
             }
         }
 
         impl Server<'_> {
+            pub(super) fn invoke(&mut self, handler: Handler, arguments: Value, requester: Requester) -> &mut Pending {
+                let (Requester { slot, client, method, progress_token, digest }, index) =
+                    (requester, self.pending.len());
+                self.pending.push(Pending {
+                    label: format!("{method} {} ({})", json::brief(&slot.id), handler.name()),
+                    invocation: self.engine.dispatcher.submit(handler, arguments),
+                    slot: Some(slot),
+                    client,
+                    progress_token,
+                    question: None,
+                    digest,
+                    missing_capabilities: Vec::new(),
+                    is_cancelled: false,
+                });
+                &mut self.pending[index]
+            }
+
+            pub(super) fn cancel_call(&mut self, index: usize) {
+                self.pending[index].note_cancelled();
+                self.withdraw(index);
+                self.engine.dispatcher.cancel(self.pending[index].invocation);
+            }
+
             pub(super) fn deliver(&mut self, invocation: InvocationId, event: Event) {
                 let Some(index) = self.pending.iter().position(|call| call.invocation == invocation) else { return };
                 match event {
-                    Event::Progress(step) => self.send(self.pending[index].progress_notification(step)),
+                    Event::Progress(step) => {
+                        let task = self.task_of(&self.pending[index]).map(|task| &mut self.tasks[task]);
+                        // In 2025-11-25, a task's token outlives its request.
+                        let is_heard = self.pending[index].slot.is_some()
+                            || task.as_ref().is_some_and(|task| task.form == Form::Experimental);
+                        task.into_iter()
+                            .for_each(|task| (task.progress, task.updated) = (Some(step.to_string()), clock::utc()));
+                        self.send(self.pending[index].progress_notification(step).filter(|_| is_heard));
+                    }
                     Event::Log(level, message) => self.send(self.log_notification(index, level, &message)),
                     Event::ResourceChanged(uri) => self.send(self.subscriptions.updates_of(&uri)),
                     Event::Ask(question) => self.ask(index, question),
@@ -1697,10 +1893,15 @@ mod mcp {
                     Event::Ended(answer) => {
                         self.withdraw(index);
                         let mut call = self.pending.remove(index);
+                        let answer = self.end_task(&call, answer);
                         match (call.slot.take(), answer) {
                             (Some(slot), Some(answer)) => self.reply(slot, call.client.revision, call.result(answer)),
                             (slot, _) => {
-                                log::info(format_args!("Cancelled {}", call.label));
+                                log::info(format_args!(
+                                    "{} {}",
+                                    if call.is_cancelled { "Cancelled" } else { "Ended" },
+                                    call.label
+                                ));
                                 self.send(slot.and_then(|slot| slot.fill(None)));
                             }
                         }
@@ -1818,6 +2019,8 @@ mod mcp {
         const NEWEST_LEGACY: &str = LEGACY[LEGACY.len() - 1];
 
         impl Revision {
+            /// The one that has tasks of its own.
+            pub const WITH_TASKS: Revision = Revision("2025-11-25");
             /// The stateless revision, which each request names for itself.
             pub const MODERN: Revision = Revision(REVISIONS[LEGACY.len()]);
 
@@ -1991,15 +2194,17 @@ mod mcp {
         //!
         //! Each request is answered once, or not at all if it was cancelled.
 
-        use super::asking;
         use super::client::Client;
         use super::inbox::{Entry, Inbox, Need};
         use super::jsonrpc::{self, Message, Request, RpcError};
         use super::methods::{self, Context, Response};
-        use super::pending::Pending;
+        use super::pending::{Pending, Requester};
         use super::revision::{Body, Revision};
         use super::slot::Slot;
         use super::subscriptions::Subscriptions;
+        use super::tasks::Task;
+        use super::trace::Trace;
+        use super::{asking, task_methods};
         use crate::catalog::Catalog;
         use crate::catalog::call::Terms;
         use crate::catalog::lint::LintReporter;
@@ -2020,6 +2225,9 @@ mod mcp {
             pub(super) ended_call: Option<String>,
             inbox: Inbox,
             pub(super) pending: Vec<Pending>,
+            pub(super) tasks: Vec<Task>,
+            pub(super) has_lost_input: bool,
+            pub(super) trace: Trace,
             /// The least severity that a client of `initialize` hears of.
             pub(super) log_level: Level,
             negotiated: Option<Rc<Client>>,
@@ -2029,8 +2237,13 @@ mod mcp {
         impl<'a> Server<'a> {
             pub fn new(engine: &'a mut Engine) -> Self {
                 let (subscriptions, inbox, pending, lint) = Default::default();
+                let Catalog { settings, script, .. } = &engine.dispatcher.catalog;
+                let trace = Trace::open(settings.trace_file.as_deref().filter(|_| script.mode == Mode::Serve));
                 Server {
                     engine,
+                    tasks: Vec::new(),
+                    has_lost_input: false,
+                    trace,
                     subscriptions,
                     ended_call: None,
                     inbox,
@@ -2042,6 +2255,7 @@ mod mcp {
             }
 
             pub fn receive(&mut self, line: &[u8]) {
+                self.trace.record("in", line);
                 let message =
                     jsonrpc::parse(line, self.negotiated.as_ref().is_some_and(|client| client.revision.has_batches()));
                 log::info(format_args!("Received: {message}"));
@@ -2084,6 +2298,7 @@ mod mcp {
                 if !self.is_stopping() && !self.engine.stdout.is_congested() {
                     poll.until(self.inbox.next_deadline());
                     poll.until(self.subscriptions.next_look);
+                    poll.until(self.next_task_report());
                 }
             }
 
@@ -2093,6 +2308,15 @@ mod mcp {
 
             pub(super) fn is_stopping(&self) -> bool {
                 self.engine.dispatcher.is_stopping()
+            }
+
+            /// Ends what would wait for the client. Each request that has been read still gets its turn.
+            pub(super) fn note_input_lost(&mut self) {
+                self.has_lost_input = true;
+                self.abandon_questions();
+                if self.inbox.is_empty() {
+                    self.abandon_tasks();
+                }
             }
 
             pub(super) fn wants_input(&self) -> bool {
@@ -2108,7 +2332,10 @@ mod mcp {
             }
 
             pub(super) fn send(&mut self, lines: impl IntoIterator<Item = String>) {
-                lines.into_iter().for_each(|line| self.engine.stdout.send(line + "\n"));
+                for line in lines {
+                    self.trace.record("out", line.as_bytes());
+                    self.engine.stdout.send(line + "\n");
+                }
             }
 
             /// Returns a message that has to wait its turn.
@@ -2150,6 +2377,7 @@ mod mcp {
                 }
                 let lines = self.subscriptions.look(&mut self.engine.dispatcher.catalog);
                 self.send(lines);
+                self.report_due_tasks();
                 let has_taken = self.take_next();
                 if self.is_serving() {
                     self.lint.report(&self.engine.dispatcher.catalog);
@@ -2224,21 +2452,23 @@ mod mcp {
                     capabilities,
                 };
                 let Request { id, method, params } = request;
-                match methods::respond(self, &method, Context { id: &id, params, revision, terms }) {
-                    Ok(Response::Now(body)) => self.reply(slot, revision, Ok(body)),
-                    Ok(Response::Invoke(handler, arguments)) => self.pending.push(Pending {
-                        label: format!("{method} {} ({})", json::brief(&id), handler.name()),
-                        invocation: self.engine.dispatcher.submit(handler, arguments),
-                        slot: Some(slot),
-                        client,
-                        progress_token,
-                        question: None,
-                        digest,
-                        missing_capabilities: Vec::new(),
-                        is_cancelled: false,
-                    }),
-                    Ok(Response::Open) => self.send(slot.fill(None)),
-                    Err(error) => self.reply(slot, revision, Err(error)),
+                let response = methods::respond(self, &method, Context { id: &id, params, revision, terms });
+                let requester = Requester { slot, client, method, progress_token, digest };
+                match response {
+                    Ok(Response::Now(body)) => self.reply(requester.slot, revision, Ok(body)),
+                    Ok(Response::Invoke(handler, arguments)) => _ = self.invoke(handler, arguments, requester),
+                    Ok(Response::StartTask(handler, arguments, form)) => {
+                        self.start_task(handler, arguments, form, requester)
+                    }
+                    Ok(Response::WatchTask(task, wait)) => self.watch_task(&task, wait, requester),
+                    Ok(Response::TaskResult(task)) if self.call_of(task).is_some() => {
+                        self.tasks[task].waiters.push(requester.slot)
+                    }
+                    Ok(Response::TaskResult(task)) => {
+                        self.reply(requester.slot, revision, task_methods::related_result(&self.tasks[task], revision))
+                    }
+                    Ok(Response::Open) => self.send(requester.slot.fill(None)),
+                    Err(error) => self.reply(requester.slot, revision, Err(error)),
                 }
             }
 
@@ -2267,13 +2497,19 @@ mod mcp {
             }
 
             fn cancel(&mut self, id: &Value) {
-                let has_id = |call: &Pending| {
-                    !call.is_cancelled && call.slot.as_ref().is_some_and(|slot| json::equal(&slot.id, id))
-                };
-                if let Some(index) = self.pending.iter().position(has_id) {
-                    self.pending[index].note_cancelled();
-                    self.withdraw(index);
-                    self.engine.dispatcher.cancel(self.pending[index].invocation);
+                let has_id = |slot: &Slot| json::equal(&slot.id, id);
+                let waiter =
+                    self.tasks.iter_mut().find_map(|task| task.waiters.extract_if(.., |slot| has_id(slot)).next());
+                if let Some(slot) = waiter {
+                    self.send(slot.fill(None));
+                } else if let Some(index) = self.pending.iter().position(|call| {
+                    call.slot.as_ref().is_some_and(has_id) && (!call.is_cancelled || self.is_known_task(call))
+                }) {
+                    // A request that only waits on a task does not take that with it.
+                    match self.is_known_task(&self.pending[index]).then(|| self.pending[index].slot.take()) {
+                        Some(slot) => self.send(slot.and_then(|slot| slot.fill(None))),
+                        None => self.cancel_call(index),
+                    }
                 } else if let Some(slot) = self.inbox.withdraw(id) {
                     log::info(format_args!("Cancelled queued request {}", json::brief(id)));
                     self.send(slot.fill(None));
@@ -2366,7 +2602,7 @@ mod mcp {
                     input.note_end_of(&call);
                 }
                 if input.is_none() {
-                    server.abandon_questions();
+                    server.note_input_lost();
                 }
                 if server.is_idle() && (input.is_none() || server.is_stopping()) {
                     break;
@@ -2443,7 +2679,8 @@ mod mcp {
                 Line::Whole([]) => {}
                 Line::Whole(text) => server.receive(text),
                 Line::TooLong(outline) => {
-                    server.accept(jsonrpc::past_limit(&outline, "the line is longer than 64 MiB"), 0)
+                    server.trace.record("in", b"[a line longer than 64 MiB]");
+                    server.accept(jsonrpc::past_limit(&outline, "the line is longer than 64 MiB"), 0);
                 }
             }
         }
@@ -2634,6 +2871,410 @@ mod mcp {
         }
     }
 
+    mod task_methods {
+        //! `tasks/*`, in the form of 2025-11-25 and in that of the extension to 2026-07-28.
+
+        use super::jsonrpc::{NOT_FOUND, RpcError};
+        use super::methods::{Context, Response};
+        use super::revision::{self, Body, Revision};
+        use super::server::Server;
+        use super::tasks::{Ending, Form, Task};
+        use crate::catalog::Tool;
+        use crate::util::{json, text};
+        use serde_json::{Value, json};
+
+        const EXTENSION: &str = "io.modelcontextprotocol/tasks";
+        pub const RELATED_KEY: &str = "io.modelcontextprotocol/related-task";
+        const POLL_INTERVAL_MS: u32 = 1000;
+
+        /// What a server with tasks adds to its capabilities.
+        pub fn capabilities(revision: Revision) -> Value {
+            match revision {
+                Revision::MODERN => json!({"extensions": {EXTENSION: {}}}),
+                Revision::WITH_TASKS => {
+                    json!({"tasks": {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}})
+                }
+                _ => json!({}),
+            }
+        }
+
+        /// The form that a client can take, if it `asks` for a task or does not.
+        pub fn form_for(revision: Revision, capabilities: &[String], asks: bool) -> Form {
+            match revision {
+                Revision::MODERN
+                    if capabilities.iter().any(|name| name.strip_prefix("extensions.") == Some(EXTENSION)) =>
+                {
+                    Form::Extension
+                }
+                Revision::WITH_TASKS if asks => Form::Experimental,
+                _ => Form::Tools,
+            }
+        }
+
+        /// Refuses a call whose form clashes with the tool's `taskSupport`.
+        pub fn check_form(tool: &Tool, form: Form, revision: Revision) -> Result<(), RpcError> {
+            let clash = |verb| Err(RpcError::new(NOT_FOUND, format!("Tool {} {verb} be called as a task", tool.name)));
+            let lacks_task =
+                tool.is_background && form == Form::Tools && tool.entry["execution"]["taskSupport"] == "required";
+            match revision {
+                _ if form == Form::Experimental && !tool.is_background => clash("cannot"),
+                Revision::WITH_TASKS if lacks_task => clash("must"),
+                Revision::MODERN if lacks_task => Err(RpcError::missing_capabilities(capabilities(revision))),
+                _ => Ok(()),
+            }
+        }
+
+        pub fn created(mut fields: Value, form: Form) -> Body {
+            if form == Form::Experimental {
+                return json!({"task": fields}).into();
+            }
+            fields["resultType"] = "task".into();
+            Body::typed(fields)
+        }
+
+        /// None if this revision has no such method.
+        pub fn respond(server: &mut Server, method: &str, context: &Context) -> Option<Result<Response, RpcError>> {
+            let revision = context.revision;
+            let act: fn(&mut Server, usize, &Context) -> Result<Response, RpcError> = match (method, revision) {
+                ("tasks/get", Revision::MODERN | Revision::WITH_TASKS) => get,
+                ("tasks/cancel", Revision::MODERN | Revision::WITH_TASKS) => cancel,
+                ("tasks/update", Revision::MODERN) => update,
+                ("tasks/result", Revision::WITH_TASKS) => |_, task, _| Ok(Response::TaskResult(task)),
+                ("tasks/list", Revision::WITH_TASKS) => {
+                    return Some(context.refuse_cursor().map(|()| list(server, revision)));
+                }
+                _ => return None,
+            };
+            if form_for(revision, &context.terms.capabilities, true) == Form::Tools {
+                return Some(Err(RpcError::missing_capabilities(capabilities(revision))));
+            }
+            Some(context.text("/taskId").and_then(|id| match server.find_task(&id) {
+                Some(task) => act(server, task, context),
+                None => Err(RpcError::params(format!("Invalid params: there is no task {}", text::clip(&id, 100)))),
+            }))
+        }
+
+        /// The reply to `tasks/result`, for a task that has ended.
+        pub fn related_result(task: &Task, revision: Revision) -> Result<Body, RpcError> {
+            let Some(Ending::Answered(result)) = &task.ending else {
+                return Err(RpcError::internal("The task was cancelled".into()));
+            };
+            Ok(revision::body(result.clone()?, revision).with("_meta", json!({RELATED_KEY: {"taskId": task.id}})))
+        }
+
+        impl Server<'_> {
+            pub(super) fn describe_task(&self, index: usize, revision: Revision) -> Value {
+                let (task, is_modern) = (&self.tasks[index], revision == Revision::MODERN);
+                let status = match &task.ending {
+                    None if self.call_of(index).is_some_and(|call| self.pending[call].question.is_some()) => {
+                        "input_required"
+                    }
+                    None => "working",
+                    Some(Ending::Cancelled) => "cancelled",
+                    Some(Ending::Answered(Ok(result))) if is_modern || result["isError"] != true => "completed",
+                    Some(Ending::Answered(_)) => "failed",
+                };
+                let (ttl, interval) = if is_modern { ("ttlMs", "pollIntervalMs") } else { ("ttl", "pollInterval") };
+                let mut fields = json!({
+                    "taskId": task.id,
+                    "status": status,
+                    "createdAt": task.created,
+                    "lastUpdatedAt": task.updated,
+                    ttl: null,
+                    interval: POLL_INTERVAL_MS,
+                });
+                if let Some(step) = task.progress.as_ref().filter(|_| task.ending.is_none()) {
+                    fields["statusMessage"] = step.trim_end().into();
+                }
+                fields
+            }
+        }
+
+        fn get(server: &mut Server, task: usize, context: &Context) -> Result<Response, RpcError> {
+            let mut fields = server.describe_task(task, context.revision);
+            let question = server.call_of(task).and_then(|call| server.pending[call].question.as_ref());
+            match (&server.tasks[task].ending, question) {
+                _ if context.revision != Revision::MODERN => {}
+                (Some(Ending::Answered(Ok(result))), _) => {
+                    fields["result"] = result.clone();
+                    fields["result"]["resultType"] = "complete".into();
+                }
+                (Some(Ending::Answered(Err(error))), _) => {
+                    fields["error"] = json!({"code": error.code, "message": error.message})
+                }
+                (None, Some(question)) => fields["inputRequests"] = question.requests_by_id(),
+                _ => {}
+            }
+            Ok(fields.into())
+        }
+
+        fn cancel(server: &mut Server, task: usize, context: &Context) -> Result<Response, RpcError> {
+            let has_ended = server.tasks[task].ending.is_some();
+            server.cancel_task(task);
+            match context.revision {
+                Revision::MODERN => Ok(json!({}).into()),
+                _ if has_ended => Err(RpcError::params("Invalid params: the task has already ended")),
+                revision => Ok(server.describe_task(task, revision).into()),
+            }
+        }
+
+        fn update(server: &mut Server, task: usize, context: &Context) -> Result<Response, RpcError> {
+            let responses = json::given(&context.params["inputResponses"]).and_then(Value::as_object);
+            let responses = responses.ok_or(RpcError::params("Invalid params: inputResponses must be an object"))?;
+            let taken = server.call_of(task).map_or(Ok(()), |call| server.hear_task_responses(call, responses));
+            taken.map(|()| json!({}).into()).map_err(|why| RpcError::params(format!("Invalid params: {why}")))
+        }
+
+        fn list(server: &Server, revision: Revision) -> Response {
+            let known = (0..server.tasks.len()).filter(|task| server.tasks[*task].is_announced);
+            json!({"tasks": known.map(|task| server.describe_task(task, revision)).collect::<Value>()}).into()
+        }
+    }
+
+    mod tasks {
+        //! A `--background` call outlives its request as a task.
+        //!
+        //! The task's `Pending` lasts while it runs. A request that waits on it lends that its slot, so progress,
+        //! questions and the result reach the client as any call's do. `task_methods.rs` has the protocol's own methods.
+
+        use super::jsonrpc::RpcError;
+        use super::pending::{Pending, Requester};
+        use super::revision::{self, Body};
+        use super::server::Server;
+        use super::slot::Slot;
+        use crate::catalog::result::{Answer, error_result};
+        use crate::catalog::task_tools::{STATUS, STOP};
+        use crate::dispatch::{Handler, InvocationId};
+        use crate::sys::{self, clock};
+        use crate::util::text;
+        use serde_json::{Value, json};
+        use std::time::{Duration, Instant};
+
+        /// How long a call waits for its result, before it gives a task's id instead.
+        pub const FIRST_WAIT: Duration = Duration::from_secs(5);
+        const MAX_RESULTS: usize = 64;
+        const MAX_UNFINISHED: usize = 256;
+        const ID_KEY: &str = "mcpserver/taskId";
+
+        /// How the client follows a task.
+        #[derive(Clone, Copy, PartialEq)]
+        pub enum Form {
+            /// By `task_status` and `task_stop`.
+            Tools,
+            /// By the methods of 2025-11-25.
+            Experimental,
+            /// By the extension to 2026-07-28.
+            Extension,
+        }
+
+        pub struct Task {
+            pub id: String,
+            pub invocation: InvocationId,
+            pub form: Form,
+            pub created: String,
+            pub updated: String,
+            /// Its newest step.
+            pub progress: Option<String>,
+            /// None while it runs.
+            pub ending: Option<Ending>,
+            /// Requests for `tasks/result`.
+            pub waiters: Vec<Slot>,
+            /// When the request that it has borrowed must be answered.
+            pub due: Instant,
+            /// Whether the client has its id.
+            pub is_announced: bool,
+            /// How many bytes of its output the client has had.
+            seen: usize,
+        }
+
+        pub enum Ending {
+            Answered(Result<Value, RpcError>),
+            Cancelled,
+        }
+
+        impl Server<'_> {
+            pub(super) fn start_task(&mut self, handler: Handler, arguments: Value, form: Form, requester: Requester) {
+                let revision = requester.client.revision;
+                if self.pending.iter().filter(|call| self.task_of(call).is_some()).count() >= MAX_UNFINISHED {
+                    let refusal = format!(
+                        "Cannot run {}: {MAX_UNFINISHED} tasks are unfinished; wait for one, or stop one.",
+                        handler.name()
+                    );
+                    let result = if form == Form::Experimental {
+                        Err(RpcError::internal(refusal))
+                    } else {
+                        Ok(error_result(refusal).into())
+                    };
+                    return self.reply(requester.slot, revision, result);
+                }
+                let call = self.invoke(handler, arguments, requester);
+                let (invocation, slot) = (call.invocation, call.slot.take_if(|_| form != Form::Tools));
+                self.tasks.push(Task {
+                    id: sys::secret(),
+                    invocation,
+                    form,
+                    created: clock::utc(),
+                    updated: clock::utc(),
+                    progress: None,
+                    ending: None,
+                    waiters: Vec::new(),
+                    due: clock::now() + FIRST_WAIT,
+                    is_announced: slot.is_some(),
+                    seen: 0,
+                });
+                if let Some(slot) = slot {
+                    let fields = self.describe_task(self.tasks.len() - 1, revision);
+                    self.reply(slot, revision, Ok(super::task_methods::created(fields, form)));
+                }
+            }
+
+            /// `task_status`, or with no `wait`, `task_stop`.
+            pub(super) fn watch_task(&mut self, id: &str, wait: Option<Duration>, requester: Requester) {
+                let revision = requester.client.revision;
+                let Some(task) = self.find_task(id) else {
+                    let unknown = format!(
+                        "There is no task {}. Only the last {MAX_RESULTS} results are kept, and none over a restart.",
+                        text::clip(id, 100)
+                    );
+                    return self.reply(requester.slot, revision, Ok(error_result(unknown).into()));
+                };
+                let Some(index) = self.call_of(task) else {
+                    let result = match &self.tasks[task].ending {
+                        Some(Ending::Answered(_)) if wait.is_none() => {
+                            Ok(note(id, format!("had already ended. {STATUS} gives its result.")))
+                        }
+                        _ => self.tasks[task].result(),
+                    };
+                    return self.reply(requester.slot, revision, result.map(|result| revision::body(result, revision)));
+                };
+                // One request waits at a time.
+                self.report_task(task, index);
+                if wait.is_none() {
+                    self.cancel_task(task);
+                }
+                self.tasks[task].due = clock::now() + wait.unwrap_or(2 * FIRST_WAIT);
+                self.pending[index].serve(requester);
+                self.put_held_question(index);
+            }
+
+            pub(super) fn cancel_task(&mut self, task: usize) {
+                if let Some(index) = self.call_of(task).filter(|_| self.tasks[task].ending.is_none()) {
+                    (self.tasks[task].ending, self.tasks[task].updated) = (Some(Ending::Cancelled), clock::utc());
+                    self.cancel_call(index);
+                }
+            }
+
+            /// Keeps the answer of a task that the client knows of, and returns what a waiting request is to get.
+            pub(super) fn end_task(&mut self, call: &Pending, answer: Option<Answer>) -> Option<Answer> {
+                let Some(mut task) = self.task_of(call).map(|task| self.tasks.remove(task)) else { return answer };
+                if !task.is_announced {
+                    return answer;
+                }
+                let answered = answer
+                    .map(|answer| Ending::Answered(answer.map_err(|refusal| call.client.revision.error(refusal))));
+                (task.ending, task.updated) = (task.ending.or(answered).or(Some(Ending::Cancelled)), clock::utc());
+                for slot in std::mem::take(&mut task.waiters) {
+                    self.reply(
+                        slot,
+                        call.client.revision,
+                        super::task_methods::related_result(&task, call.client.revision),
+                    );
+                }
+                let result = call.slot.as_ref().filter(|_| !self.is_stopping()).map(|_| task.result());
+                // At the back, so that the results are in the order of their ending.
+                self.tasks.push(task);
+                let ended: Vec<_> = (0..self.tasks.len()).filter(|task| self.call_of(*task).is_none()).collect();
+                ended.first().filter(|_| ended.len() > MAX_RESULTS).map(|oldest| self.tasks.remove(*oldest));
+                result.map(|result| result.map_err(|error| crate::catalog::Refusal::Internal(error.message)))
+            }
+
+            /// Answers the requests that have waited long enough.
+            pub(super) fn report_due_tasks(&mut self) {
+                while let Some((task, index, _)) = self.watched_tasks().find(|(.., due)| *due <= clock::now()) {
+                    if self.has_lost_input && !self.tasks[task].is_announced {
+                        self.tasks.remove(task);
+                        self.engine
+                            .dispatcher
+                            .abort(self.pending[index].invocation, "it was cancelled, since the input ended");
+                    } else {
+                        self.report_task(task, index);
+                    }
+                }
+            }
+
+            pub(super) fn next_task_report(&self) -> Option<Instant> {
+                self.watched_tasks().map(|(.., due)| due).min()
+            }
+
+            /// For when nobody can ask about them any more.
+            pub(super) fn abandon_tasks(&mut self) {
+                for task in 0..self.tasks.len() {
+                    if self.tasks[task].is_announced {
+                        self.cancel_task(task);
+                    }
+                }
+            }
+
+            pub(super) fn find_task(&self, id: &str) -> Option<usize> {
+                self.tasks.iter().position(|task| task.id == id)
+            }
+
+            pub(super) fn task_of(&self, call: &Pending) -> Option<usize> {
+                self.tasks.iter().position(|task| task.invocation == call.invocation)
+            }
+
+            pub(super) fn is_known_task(&self, call: &Pending) -> bool {
+                self.task_of(call).is_some_and(|task| self.tasks[task].is_announced)
+            }
+
+            pub(super) fn call_of(&self, task: usize) -> Option<usize> {
+                self.pending.iter().position(|call| call.invocation == self.tasks[task].invocation)
+            }
+
+            /// Each task and call with a waiting request, and its deadline. None runs while a person is being asked.
+            fn watched_tasks(&self) -> std::vec::IntoIter<(usize, usize, Instant)> {
+                let watched = self.pending.iter().enumerate().filter(|(_, call)| {
+                    call.slot.is_some() && call.question.is_none() && (!call.is_cancelled || self.is_known_task(call))
+                });
+                let timed = |(index, call)| self.task_of(call).map(|task| (task, index, self.tasks[task].due));
+                watched.filter_map(timed).collect::<Vec<_>>().into_iter()
+            }
+
+            /// Tells a waiting request, if there is one, how far the task has come.
+            fn report_task(&mut self, task: usize, index: usize) {
+                let (task, call) = (&mut self.tasks[task], &mut self.pending[index]);
+                let Some(slot) = call.slot.take() else { return };
+                task.is_announced = true;
+                let output =
+                    self.engine.dispatcher.output_since(task.invocation, &mut task.seen, slot.max_reply_bytes() / 2);
+                let state = if output.is_some() { "running" } else { "waiting for its turn" };
+                let mut text = format!("is {state}. Call {STATUS} with this id for its result, or {STOP} to stop it.");
+                text.extend(task.progress.iter().map(|step| format!("\nProgress: {step}")));
+                text.extend(
+                    output
+                        .filter(|output| !output.is_empty())
+                        .map(|output| format!("\nNew output:\n{}", output.trim_end_matches('\n'))),
+                );
+                let (body, revision) = (Body::from(note(&task.id, text)), call.client.revision);
+                self.reply(slot, revision, Ok(body));
+            }
+        }
+
+        impl Task {
+            fn result(&self) -> Result<Value, RpcError> {
+                match &self.ending {
+                    Some(Ending::Answered(result)) => result.clone(),
+                    _ => Ok(note(&self.id, "was cancelled.".into())),
+                }
+            }
+        }
+
+        /// A result that tells of a task.
+        fn note(id: &str, text: String) -> Value {
+            json!({"content": [{"type": "text", "text": format!("Task {id} {text}")}], "isError": false, "_meta": {ID_KEY: id}})
+        }
+    }
+
     mod tools {
         //! `tools/list` and `tools/call`.
 
@@ -2641,8 +3282,10 @@ mod mcp {
         use super::methods::{Context, Response};
         use super::revision::{Body, Revision};
         use super::server::Server;
-        use crate::catalog::Catalog;
+        use super::task_methods;
         use crate::catalog::call::ToolCall;
+        use crate::catalog::result::error_result;
+        use crate::catalog::task_tools;
         use crate::dispatch::Handler;
         use crate::util::log;
         use serde_json::{Value, json};
@@ -2657,7 +3300,8 @@ mod mcp {
             Ok(Response::Now(Body::list("tools", tools, revision)))
         }
 
-        pub fn call(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
+        pub fn call(server: &Server, context: Context) -> Result<Response, RpcError> {
+            let (catalog, has_tasks) = (server.catalog(), server.is_serving() && server.catalog().has_tasks());
             let Context { mut params, revision, terms, .. } = context;
             let params =
                 params.as_object_mut().ok_or_else(|| RpcError::params("Invalid params: expected an object"))?;
@@ -2665,10 +3309,76 @@ mod mcp {
             let arguments = arguments.unwrap_or_else(|| json!({}));
             let name = params.get("name").and_then(Value::as_str);
             let name = name.ok_or_else(|| RpcError::params("Invalid params: name must be a string"))?;
+            if has_tasks && task_tools::is_one(name) {
+                return Ok(match task_tools::read_arguments(&arguments) {
+                    Ok((id, wait)) => Response::WatchTask(id.into(), Some(wait).filter(|_| name == task_tools::STATUS)),
+                    Err(diagnostic) => error_result(diagnostic).into(),
+                });
+            }
+            let form =
+                task_methods::form_for(revision, &terms.capabilities, params.get("task").is_some_and(Value::is_object));
             match ToolCall::admit(catalog, name, &arguments, terms) {
+                Ok(call) if has_tasks => {
+                    task_methods::check_form(&call.tool, form, revision).map(|()| match call.tool.is_background {
+                        true => Response::StartTask(Handler::Tool(call), arguments, form),
+                        false => Response::Invoke(Handler::Tool(call), arguments),
+                    })
+                }
                 Ok(call) => Ok(Response::Invoke(Handler::Tool(call), arguments)),
                 Err(answer) => answer.map(Response::from).map_err(|refusal| revision.error(refusal)),
             }
+        }
+    }
+
+    mod trace {
+        //! `MCP_TRACE_FILE`: every message both ways, as a line of JSON.
+
+        use crate::sys::clock;
+        use crate::util::{json, log, text};
+        use std::fs::{File, Permissions};
+        use std::io::{self, Write};
+        use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+        use std::path::Path;
+
+        pub struct Trace(Option<File>);
+
+        impl Trace {
+            pub fn open(path: Option<&Path>) -> Trace {
+                let open = |path| {
+                    // A FIFO that nobody reads must not hold up the server.
+                    let file = File::options()
+                        .append(true)
+                        .create(true)
+                        .mode(0o600)
+                        .custom_flags(libc::O_NONBLOCK)
+                        .open(path)?;
+                    if file.metadata()?.is_file() {
+                        file.set_permissions(Permissions::from_mode(0o600))?;
+                    }
+                    Ok(file)
+                };
+                Trace(path.and_then(|path| open(path).inspect_err(report).ok()))
+            }
+
+            /// A line that is not JSON goes under `text`.
+            pub fn record(&mut self, direction: &str, line: &[u8]) {
+                let Some(file) = &mut self.0 else { return };
+                let content = match str::from_utf8(line).ok().filter(|line| {
+                    json::count_values(line.as_bytes()) <= json::MAX_VALUES
+                        && serde_json::from_str::<serde_json::Value>(line).is_ok()
+                }) {
+                    Some(line) => format!("\"message\":{}", line.replace('\r', "")),
+                    None => format!("\"text\":{}", json::text(&text::decode(line).into())),
+                };
+                let entry = format!("{{\"time\":\"{}\",\"direction\":\"{direction}\",{content}}}\n", clock::utc());
+                if file.write_all(entry.as_bytes()).inspect_err(report).is_err() {
+                    self.0 = None;
+                }
+            }
+        }
+
+        fn report(error: &io::Error) {
+            log::tell(&format!("cannot write MCP_TRACE_FILE: {}", text::reason(error)));
         }
     }
 
@@ -2886,6 +3596,7 @@ mod dispatch {
 
             pub fn turn(&self) -> Turn {
                 let access = match &self.handler {
+                    Handler::Tool(call) if call.tool.is_background => Access::Task,
                     Handler::Tool(call) if call.tool.is_read_only() => Access::Shared,
                     Handler::Tool(_) => Access::Exclusive,
                     Handler::Function(_) => Access::Shared,
@@ -2906,6 +3617,21 @@ mod dispatch {
                     State::Running(job) | State::AwaitingClient(job, ..) | State::Resuming(job, ..) => Some(job),
                     _ => None,
                 }
+            }
+
+            /// What a tool has printed past the first `seen` bytes. None until it starts.
+            pub fn output_since(
+                &self,
+                seen: &mut usize,
+                room: usize,
+                catalog: &Catalog,
+                runner: &Runner,
+            ) -> Option<String> {
+                let Handler::Tool(call) = &self.handler else { return None };
+                let bytes = call.tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
+                let printed =
+                    self.job().and_then(|job| runner.stdout(job)).map(|stdout| stdout.text_since(seen, bytes, room));
+                (!matches!(self.state, State::Queued(_))).then(|| printed.unwrap_or_default())
             }
 
             pub fn has_ended(&self) -> bool {
@@ -3038,7 +3764,10 @@ mod dispatch {
             pub fn stop(&mut self, cause: &'static str, runner: &mut Runner) {
                 self.is_stopping = true;
                 self.job().into_iter().for_each(|job| runner.cancel(job, cause));
-                self.state = self.job().map_or(State::Ended(None), State::Running);
+                let answer = || Ok(result::error_result(format!("Error executing {}: {cause}.", self.handler.name())));
+                self.state = self
+                    .job()
+                    .map_or_else(|| State::Ended((self.reply_to == ReplyTo::Caller).then(answer)), State::Running);
             }
         }
 
@@ -3060,6 +3789,7 @@ mod dispatch {
         use crate::util::decimal::Decimal;
         use crate::util::{json, log, text};
         use serde_json::Value;
+        use std::fmt;
         use std::time::{Duration, Instant};
 
         /// After a burst, one step goes out per interval: always the newest.
@@ -3070,6 +3800,13 @@ mod dispatch {
             pub done: Value,
             pub total: Option<Value>,
             pub message: String,
+        }
+
+        impl fmt::Display for Step {
+            fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                let total = self.total.as_ref().map(|total| format!("/{total}")).unwrap_or_default();
+                write!(out, "[{}{total}] {}", self.done, text::clip(&self.message, 1000))
+            }
         }
 
         pub struct Throttle {
@@ -3108,10 +3845,8 @@ mod dispatch {
             }
         }
 
-        /// Also takes what `bc` and `wc` print, such as `.5` and ` 07`.
         fn number(text: &str) -> Option<Value> {
-            let loosely = || json::parse(text.trim().parse::<f64>().ok()?.to_string()).ok();
-            let number = json::parse(text).ok().filter(Value::is_number).or_else(loosely);
+            let number = json::parse_number(text);
             if number.is_none() {
                 log::warn(format_args!("mcp_progress: its DONE or TOTAL is not a number"));
             }
@@ -3197,6 +3932,14 @@ mod dispatch {
             Shared,
             /// Holds up none in the foreground, and waits for none.
             Background,
+            /// The same, but counted apart, since it may run for minutes.
+            Task,
+        }
+
+        impl Access {
+            fn is_foreground(self) -> bool {
+                matches!(self, Access::Exclusive | Access::Shared)
+            }
         }
 
         #[derive(Clone, Copy, PartialEq, Debug)]
@@ -3228,25 +3971,25 @@ mod dispatch {
         pub fn next(turns: &[Turn], limits: Limits) -> Option<usize> {
             let has_free_lane = turns.iter().filter(|turn| turn.stage != Stage::Queued).count() < limits.total;
             let active = || turns.iter().filter(|turn| matches!(turn.stage, Stage::Starting | Stage::Running));
-            let foreground = || active().filter(|turn| turn.access != Access::Background);
+            let foreground = || active().filter(|turn| turn.access.is_foreground());
             let is_due = |turn: &Turn| turn.stage == Stage::Resuming || turn.stage == Stage::Queued && has_free_lane;
-            let first_due = |in_background| {
-                turns.iter().position(|turn| is_due(turn) && (turn.access == Access::Background) == in_background)
-            };
             let fits = |index: &usize| match turns[*index].access {
                 Access::Shared => can_share(foreground(), limits),
                 _ => foreground().next().is_none(),
             };
-            let in_background = active().count() - foreground().count();
-            first_due(false).filter(fits).or(first_due(true).filter(|_| in_background < MAX_BACKGROUND))
+            // A lane stays for the foreground.
+            let most = MAX_BACKGROUND.min(limits.total - 1).max(1);
+            let next_of = |access| {
+                let first = turns.iter().position(|turn| is_due(turn) && turn.access == access);
+                first.filter(|_| active().filter(|turn| turn.access == access).count() < most)
+            };
+            let first = turns.iter().position(|turn| is_due(turn) && turn.access.is_foreground());
+            first.filter(fits).or_else(|| next_of(Access::Background)).or_else(|| next_of(Access::Task))
         }
 
         /// Whether one more could follow these without waiting, if it were shared.
         pub fn has_room(turns: &[Turn], limits: Limits) -> bool {
-            can_share(
-                turns.iter().filter(|turn| turn.access != Access::Background && turn.stage != Stage::Waiting),
-                limits,
-            )
+            can_share(turns.iter().filter(|turn| turn.access.is_foreground() && turn.stage != Stage::Waiting), limits)
         }
 
         fn can_share<'a>(mut turns: impl Iterator<Item = &'a Turn> + Clone, limits: Limits) -> bool {
@@ -3342,6 +4085,16 @@ mod dispatch {
                 invocation.answer(reply);
             }
             self.has_work = true;
+        }
+
+        /// What it has printed past the first `seen` bytes, in `room` bytes of JSON. None until it starts.
+        pub fn output_since(&self, id: InvocationId, seen: &mut usize, room: usize) -> Option<String> {
+            self.invocations.iter().find(|invocation| invocation.id == id)?.output_since(
+                seen,
+                room,
+                &self.catalog,
+                &self.runner,
+            )
         }
 
         /// Cancels everything, for good.
@@ -3563,7 +4316,7 @@ mod catalog {
                         || catalog.settings.logs_tool_stderr
                         || tool.provider.is_some()
                         || tool.output().is_some(),
-                    wants_progress: self.terms.wants_progress,
+                    wants_progress: self.terms.wants_progress || tool.is_background,
                     errexit: tool.errexit,
                     capabilities: self.terms.capabilities.clone(),
                     stdout: if tool.provider.is_some() { Form::Json } else { Form::Text },
@@ -3820,7 +4573,8 @@ mod catalog {
         use std::collections::BTreeSet;
         use std::path::PathBuf;
 
-        const OPTIONS: &str = "--read-only, --destructive, --title, --timeout, --output, --root or --entry";
+        const OPTIONS: &str =
+            "--read-only, --destructive, --background, --title, --timeout, --returns, --output, --root or --entry";
 
         #[derive(Default)]
         pub struct Declared {
@@ -3934,7 +4688,7 @@ mod catalog {
                 _ => return Err("give it a name and then a description".into()),
             };
             let mut options =
-                Options { entry: json!({"name": name, "description": description}), extra: Vec::new(), root: None };
+                Options { entry: json!({"name": name, "description": description}), ..Options::default() };
             let (mut specs, mut rest) = (Vec::new(), rest.iter());
             while let Some(word) = rest.next() {
                 match word.starts_with('-') {
@@ -3943,7 +4697,16 @@ mod catalog {
                 }
             }
             let parameter::List { parameters, schema, mut warnings } = parameter::read_all(specs, errors);
-            let Options { mut entry, extra, root } = options;
+            let Options { mut entry, extra, root, returns, is_background } = options;
+            if !returns.is_empty() {
+                errors.extend(entry.get("outputSchema").map(|_| "give --returns or --output, not both".into()));
+                let output = parameter::read_all(returns.iter().map(String::as_str).collect(), errors);
+                warnings.extend(output.warnings);
+                entry["outputSchema"] = output.schema;
+            }
+            if is_background {
+                entry["execution"]["taskSupport"] = "optional".into();
+            }
             entry["inputSchema"] = schema;
             let mut required = entry["inputSchema"]["required"].as_array().cloned().unwrap_or_default();
             extra.into_iter().for_each(|extra| json::merge(&mut entry, extra));
@@ -3959,7 +4722,7 @@ mod catalog {
                 warnings.push("its description looks like a parameter; the description comes first".into());
             }
             let mut tool = Tool::new(entry, &declaration.place, 0);
-            (tool.is_inline, tool.errexit) = (true, declaration.errexit);
+            (tool.is_inline, tool.is_background, tool.errexit) = (true, is_background, declaration.errexit);
             (tool.parameters, tool.root, tool.warnings) = (parameters, root, warnings);
             errors.extend(tool.defect().map(|defect| format!("clients would refuse its entry: {defect}")));
             Ok(tool)
@@ -3968,7 +4731,7 @@ mod catalog {
         fn prompt(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, String> {
             let mut prompt = tool(declaration, errors)?;
             prompt.stands_for = Some("prompt");
-            match ["annotations", "outputSchema"].iter().any(|key| prompt.entry.get(key).is_some()) {
+            match ["annotations", "outputSchema", "execution"].iter().any(|key| prompt.entry.get(key).is_some()) {
                 true => Err("its only options are --title, --timeout, --root and --entry".into()),
                 false => Ok(prompt),
             }
@@ -3994,11 +4757,15 @@ mod catalog {
         }
 
         /// The options of one `mcp_tool`.
+        #[derive(Default)]
         struct Options {
             entry: Value,
             /// To merge into the finished entry.
             extra: Vec<Value>,
             root: Option<PathBuf>,
+            /// The members of its output, in the parameter syntax.
+            returns: Vec<String>,
+            is_background: bool,
         }
 
         impl Options {
@@ -4018,6 +4785,8 @@ mod catalog {
                 match option {
                     "--read-only" if attached.is_none() => entry["annotations"]["readOnlyHint"] = true.into(),
                     "--destructive" if attached.is_none() => entry["annotations"]["destructiveHint"] = true.into(),
+                    "--background" if attached.is_none() => self.is_background = true,
+                    "--returns" => self.returns.push(value()?.into()),
                     "--title" => entry["title"] = value()?.into(),
                     "--timeout" => {
                         let seconds = settings::seconds(value()?).map_err(|rule| format!("--timeout {rule}"))?;
@@ -5639,7 +6408,7 @@ mod catalog {
 
         const NAMES: &str = "MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_CALL_TIMEOUT MCP_MAX_OUTPUT_BYTES \
             MCP_MAX_PARALLEL MCP_TOOL_STDERR MCP_LOOSE_ARGUMENTS MCP_LOG_FILE MCP_EXTRA_LOG_FILE MCP_LOG_STDERR MCP_CORE_BIN \
-            MCP_CORE_FIFOS MCP_CALL_TMPDIR";
+            MCP_TRACE_FILE MCP_CORE_FIFOS MCP_CALL_TMPDIR";
         /// Claude Code exports this name, in milliseconds.
         pub const OLD_TIMEOUT: &str = "MCP_TOOL_TIMEOUT";
 
@@ -5652,6 +6421,7 @@ mod catalog {
             pub tools_dir: Option<PathBuf>,
             pub log_files: Vec<PathBuf>,
             pub logs_to_stderr: bool,
+            pub trace_file: Option<PathBuf>,
             pub timeout: Option<Duration>,
             pub max_output: Option<usize>,
             pub max_parallel: usize,
@@ -5674,6 +6444,7 @@ mod catalog {
                         .iter()
                         .filter_map(|name| path(name, "/dev/null"))
                         .collect(),
+                    trace_file: path("MCP_TRACE_FILE", "/dev/null"),
                     logs_to_stderr: variables.text("MCP_LOG_STDERR") == "1",
                     timeout: reader.parse("MCP_CALL_TIMEOUT", seconds),
                     max_output: reader.parse("MCP_MAX_OUTPUT_BYTES", |text| count(text, usize::MAX)),
@@ -6030,6 +6801,63 @@ mod catalog {
         }
     }
 
+    pub mod task_tools {
+        //! The two tools by which a client with no tasks follows a `--background` call.
+
+        use super::Tool;
+        use crate::util::json;
+        use serde_json::{Value, json};
+        use std::time::Duration;
+
+        pub const STATUS: &str = "task_status";
+        pub const STOP: &str = "task_stop";
+        const MAX_WAIT: f64 = 50.0;
+        const DEFAULT_WAIT: f64 = 20.0;
+
+        pub(super) fn entries() -> [Value; 2] {
+            let id = json!({"type": "string", "description": "The task's id"});
+            let wait = json!({"type": "number", "minimum": 0, "maximum": MAX_WAIT, "default": DEFAULT_WAIT, "description": "Seconds to wait for its end"});
+            [
+                json!({
+                    "name": STATUS,
+                    "description": "Wait for a background task. Gives its result or, if it is still running, its progress and new output",
+                    "inputSchema": {"type": "object", "properties": {"id": id, "wait": wait}, "required": ["id"]},
+                    "annotations": {"readOnlyHint": true},
+                }),
+                json!({
+                    "name": STOP,
+                    "description": "Stop a background task",
+                    "inputSchema": {"type": "object", "properties": {"id": id}, "required": ["id"]},
+                }),
+            ]
+        }
+
+        pub fn is_one(name: &str) -> bool {
+            name == STATUS || name == STOP
+        }
+
+        /// The task's id, and how long to wait. An error is a diagnostic.
+        pub fn read_arguments(arguments: &Value) -> Result<(&str, Duration), String> {
+            let id = arguments["id"].as_str().ok_or("Missing required parameter: id, as a string.")?;
+            let wait = arguments
+                .get("wait")
+                .filter(|wait| !wait.is_null())
+                .map_or(Ok(DEFAULT_WAIT), |wait| json::plain(wait).parse());
+            match wait {
+                Ok(seconds) if (0.0..=MAX_WAIT).contains(&seconds) => Ok((id, Duration::from_secs_f64(seconds))),
+                _ => Err(format!("Invalid value(s): wait must be a number of seconds from 0 to {MAX_WAIT}.")),
+            }
+        }
+
+        pub(super) fn clashes(tools: &[Tool]) -> impl Iterator<Item = String> {
+            let clashing =
+                tools.iter().filter(|tool| is_one(&tool.name) && tools.iter().any(|tool| tool.is_background));
+            clashing.map(|tool| {
+                format!("{}: a server with a --background tool has its own {}; rename this one", tool.source, tool.name)
+            })
+        }
+    }
+
     mod tool {
         //! One tool: its entry as clients see it, its compiled schemas, and what runs it.
 
@@ -6063,6 +6891,8 @@ mod catalog {
             /// What `mcp_tool` turns into shell variables.
             pub parameters: Vec<Parameter>,
             pub errexit: bool,
+            /// Whether a call of it is a task.
+            pub is_background: bool,
             /// What its `path` parameters must stay inside, if not the default.
             pub root: Option<PathBuf>,
             /// What its declaration probably does not mean.
@@ -6124,7 +6954,8 @@ mod catalog {
                     return self.defect().is_none().then(|| json::text(&self.entry));
                 };
                 let mut entry = self.entry.clone();
-                if self.output_defect().is_some() || !is_modern && schema["type"] != "object" {
+                // Clients would refuse the result that gives a task's id, for lack of structured content.
+                if self.is_background || self.output_defect().is_some() || !is_modern && schema["type"] != "object" {
                     entry.as_object_mut()?.shift_remove("outputSchema");
                 }
                 self.defect().is_none().then(|| json::text(&entry))
@@ -6255,6 +7086,7 @@ mod catalog {
             let variables = inspect(&names);
             declared.check_variables(&variables, &script);
             let mut startup_errors = [&settings.errors[..], &declared.errors].concat();
+            startup_errors.extend(task_tools::clashes(&declared.tools));
             startup_errors.extend(settings::check_old_timeout(&variables));
             if declared.has_tools && settings.tools_file.is_some() {
                 startup_errors.push(
@@ -6474,6 +7306,10 @@ mod catalog {
                 || self.providers.is_some() && matches!(capability, "resources" | "prompts")
         }
 
+        pub fn has_tasks(&self) -> bool {
+            self.own.iter().any(|tool| tool.is_background)
+        }
+
         pub fn announces_changes(&self) -> bool {
             self.config.capabilities["tools"]["listChanged"] == true
         }
@@ -6490,7 +7326,12 @@ mod catalog {
                 by_name.entry(tool.name.clone()).or_default().push(tool.clone());
             }
             self.listings = [false, true].map(|is_modern| {
-                format!("[{}]", self.tools().filter_map(|tool| tool.listed(is_modern)).collect::<Vec<_>>().join(","))
+                let ours =
+                    self.has_tasks().then(task_tools::entries).into_iter().flatten().map(|entry| json::text(&entry));
+                format!(
+                    "[{}]",
+                    self.tools().filter_map(|tool| tool.listed(is_modern)).chain(ours).collect::<Vec<_>>().join(",")
+                )
             });
             self.is_usable = self.own.iter().all(|tool| tool.entry.is_object() || tool.entry.is_null());
             self.fingerprint = json::hash(&self.listings);
@@ -6644,10 +7485,14 @@ mod exec {
 
             /// `group` is 0 for a directory that no process belongs to.
             pub fn bare(prefix: &Path, group: sys::Pid) -> io::Result<CallDir> {
-                let mut path = prefix.as_os_str().to_owned();
-                path.push(format!("{:08x}{group:x}", sys::random() as u32));
+                let path = new_name(prefix, group);
                 DirBuilder::new().mode(0o700).create(&path)?;
-                Ok(CallDir { path: path.into(), handle: None })
+                Ok(CallDir { path, handle: None })
+            }
+
+            /// One that `make_on_demand` may make later.
+            pub fn reserve(prefix: &Path) -> CallDir {
+                CallDir { path: new_name(prefix, 0), handle: None }
             }
 
             /// A file system frees a removed directory's blocks when its last handle closes, and may
@@ -6657,6 +7502,18 @@ mod exec {
                 let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
                 self.handle = File::options().read(true).custom_flags(flags).open(self.path.join("tmp")).ok();
             }
+        }
+
+        fn new_name(prefix: &Path, group: sys::Pid) -> PathBuf {
+            let mut path = prefix.as_os_str().to_owned();
+            path.push(format!("{:08x}{group:x}", sys::random() as u32));
+            path.into()
+        }
+
+        /// Another user may have taken the name.
+        pub(super) fn make_on_demand(path: &Path) -> io::Result<()> {
+            let is_ours = || fs::symlink_metadata(path).is_ok_and(|file| file.is_dir() && file.uid() == sys::user());
+            DirBuilder::new().mode(0o700).create(path).or_else(|error| if is_ours() { Ok(()) } else { Err(error) })
         }
 
         impl Drop for CallDir {
@@ -6850,6 +7707,25 @@ mod exec {
                 cut(&self.bytes, gap, bytes, room).unwrap_or_else(|| {
                     String::from_utf8(self.bytes).unwrap_or_else(|error| text::decode(error.as_bytes()).into())
                 })
+            }
+
+            /// What came after the first `seen` bytes, within the limits of `into_text`. Moves `seen` on.
+            pub fn text_since(&self, seen: &mut usize, bytes: usize, room: usize) -> String {
+                let (start, gap) = match seen.checked_sub(self.end).filter(|_| self.left_out > 0) {
+                    None => (*seen, (self.left_out > 0).then(|| (self.end - *seen, self.left_out))),
+                    Some(past) if past < self.left_out => (self.end, Some((0, self.left_out - past))),
+                    Some(_) => (*seen - self.left_out, None),
+                };
+                let fresh = &self.bytes[start..];
+                // The rest of a last character may be yet to come.
+                let unfinished = fresh[fresh.len().saturating_sub(3)..]
+                    .utf8_chunks()
+                    .last()
+                    .map_or(&[][..], |chunk| chunk.invalid());
+                let fresh = &fresh[..fresh.len()
+                    - unfinished.iter().next().filter(|byte| **byte >= 0xC0).map_or(0, |_| unfinished.len())];
+                *seen = start + fresh.len() + self.left_out;
+                cut(fresh, gap, bytes, room).unwrap_or_else(|| text::decode(fresh).into())
             }
 
             /// None if the text fits as it is.
@@ -7413,6 +8289,10 @@ mod exec {
 
             pub fn has_ended(&self) -> bool {
                 self.phase == Phase::Ended
+            }
+
+            pub fn stdout(&self) -> Option<&Capture> {
+                self.streams[0].as_ref().map(|(_, capture)| capture)
             }
 
             pub fn cancel_hook_of(&self) -> Option<JobId> {
@@ -8327,9 +9207,9 @@ mod exec {
     pub mod requests {
         //! Answers the shim's small functions, in the running helper or in one started for the purpose.
 
-        use super::attach;
+        use super::{attach, call_dir};
         use crate::shell::{Answer, Field, Request, variables};
-        use crate::util::{json, json_file};
+        use crate::util::{json, json_file, text};
         use serde_json::Value;
 
         /// Takes what `Request::decode` returned.
@@ -8371,6 +9251,20 @@ mod exec {
                     let error = parse("code", &code).and_then(|code| Ok(json::error(code, &message, data?)));
                     reply(&id, "error", error).map_err(fails_as(2, "create_error_response"))
                 }
+                Request::StateDir { path } if path.as_os_str().is_empty() => Err(Answer::failure(
+                    2,
+                    "mcp_state_dir",
+                    "there is none outside a call; use it inside a tool".into(),
+                )),
+                Request::StateDir { path } => call_dir::make_on_demand(&path)
+                    .map(|()| Answer::printing(&path.to_string_lossy()))
+                    .map_err(|error| {
+                        Answer::failure(
+                            1,
+                            "mcp_state_dir",
+                            format!("cannot make {}: {}", path.display(), text::reason(&error)),
+                        )
+                    }),
                 Request::ReadJsonFile { path } => json_file::read_object(&path)
                     .map(printing)
                     .map_err(|unreadable| Answer::logging("ERROR", &unreadable.summary, 1)),
@@ -8396,6 +9290,87 @@ mod exec {
         }
     }
 
+    pub mod rows {
+        //! `mcp_rows`: tab-separated lines as a JSON array of objects.
+
+        use crate::util::{json, text};
+        use serde_json::{Map, Value};
+        use std::io::{self, Read};
+
+        const MAX_INPUT: u64 = 64 << 20;
+        const TYPES: [&str; 6] = ["string", "integer", "number", "boolean", "object", "json"];
+
+        struct Field<'a> {
+            name: &'a str,
+            kind: &'a str,
+            /// Whether an empty value leaves it out.
+            is_optional: bool,
+        }
+
+        /// An error has the status, and the cause.
+        pub fn convert(specs: &[&str]) -> Result<String, (u8, String)> {
+            let fields = fields(specs).map_err(|cause| (2, cause))?;
+            let mut bytes = Vec::new();
+            let read = io::stdin().take(MAX_INPUT + 1).read_to_end(&mut bytes);
+            if read.map_err(|error| (1, format!("cannot read stdin: {}", text::reason(&error))))? as u64 > MAX_INPUT {
+                return Err((1, "its input is longer than 64 MiB".into()));
+            }
+            let input = text::decode(&bytes);
+            // A lone newline is what `echo` and `<<<` make of nothing.
+            let input = Some(input.trim_start_matches('\u{feff}')).filter(|input| *input != "\n").unwrap_or_default();
+            let mut rows = String::new();
+            for (index, line) in input.lines().enumerate() {
+                let row = row(line, &fields)
+                    .map_err(|cause| (1, format!("line {}, {}: {cause}", index + 1, json::brief(&line.into()))))?;
+                rows.extend([if index == 0 { "" } else { "," }, &json::text(&row)]);
+            }
+            Ok(format!("[{rows}]\n"))
+        }
+
+        fn fields<'a>(specs: &[&'a str]) -> Result<Vec<Field<'a>>, String> {
+            let mut fields = Vec::<Field>::new();
+            for spec in specs {
+                let (bare, is_optional) = spec.strip_suffix('?').map_or((*spec, false), |bare| (bare, true));
+                let (name, kind) = bare.split_once(':').unwrap_or((bare, "string"));
+                if name.is_empty() || !TYPES.contains(&kind) {
+                    return Err(format!("'{spec}' is not name[:type][?], with a type of {}", TYPES.join(", ")));
+                } else if fields.iter().any(|known| known.name == name) {
+                    return Err(format!("{name} is named twice"));
+                }
+                fields.push(Field { name, kind, is_optional });
+            }
+            if fields.is_empty() { Err("name at least one field".into()) } else { Ok(fields) }
+        }
+
+        fn row(line: &str, fields: &[Field]) -> Result<Value, String> {
+            let count = line.split('\t').count();
+            if count != fields.len() {
+                return Err(format!("it has {count} tab-separated value(s), not {}", fields.len()));
+            }
+            let given =
+                fields.iter().zip(line.split('\t')).filter(|(field, text)| !field.is_optional || !text.is_empty());
+            let member = |(field, text): (&Field, &str)| match value(text, field.kind) {
+                Some(value) => Ok((field.name.to_owned(), value)),
+                None if text.is_empty() => {
+                    Err(format!("{0} is empty; to allow that, write {0}:{1}?", field.name, field.kind))
+                }
+                None => Err(format!("{} is not of type {}", field.name, field.kind)),
+            };
+            given.map(member).collect::<Result<Map<_, _>, _>>().map(Value::Object)
+        }
+
+        fn value(text: &str, kind: &str) -> Option<Value> {
+            match (kind, text.trim()) {
+                ("string", _) => Some(text.into()),
+                ("boolean", "true" | "t" | "1") => Some(true.into()),
+                ("boolean", "false" | "f" | "0") => Some(false.into()),
+                ("integer", _) => json::parse_number(text).filter(json::is_whole),
+                ("number", _) => json::parse_number(text),
+                _ => json::parse(text).ok().filter(|value| kind == "json" || kind == "object" && value.is_object()),
+            }
+        }
+    }
+
     mod runner {
         //! Runs jobs: gives each a worker, and carries what the lanes report to the job it concerns.
 
@@ -8404,7 +9379,7 @@ mod exec {
         use super::lane::News;
         use super::lanes::Lanes;
         use super::question::Reply;
-        use super::{Event, JobId, JobSpec, ServerShell, call_dir};
+        use super::{Capture, Event, JobId, JobSpec, ServerShell, call_dir};
         use crate::shell::Script;
         use crate::sys::{self, Poll};
         use std::collections::VecDeque;
@@ -8456,6 +9431,11 @@ mod exec {
             pub fn cancel(&mut self, id: JobId, cause: &'static str) {
                 self.jobs.iter_mut().filter(|job| job.id == id).for_each(|job| job.cancel(cause));
                 self.has_work = true;
+            }
+
+            /// What the job has printed so far.
+            pub fn stdout(&self, id: JobId) -> Option<&Capture> {
+                self.jobs.iter().find(|job| job.id == id)?.stdout()
             }
 
             /// Stops or restarts the job's timeout.
@@ -8708,6 +9688,8 @@ mod exec {
             pub prefix: PathBuf,
             /// Otherwise the shell opens our pipes directly.
             pub(super) uses_fifos: bool,
+            /// For `mcp_state_dir`. It goes before the lifeline, whose end lets the shell exit.
+            _state_dir: CallDir,
             lifeline: Option<File>,
             /// Bash leaves a signal that comes just as it begins to `read` untrapped until the read
             /// returns. So an empty order follows each order. That starts a `read` too, so more follow,
@@ -8725,15 +9707,24 @@ mod exec {
                 let mut lifeline = sys::duplicate(1)?;
                 sys::give_up_stdout();
                 let prefix = call_dir::new_prefix(tmpdir);
-                lifeline.write_all(Order::Greet { prefix: &prefix }.encode().as_bytes())?;
+                let state_dir = CallDir::reserve(&prefix);
+                lifeline.write_all(Order::Greet { prefix: &prefix, state_dir: &state_dir.path }.encode().as_bytes())?;
                 let uses_fifos =
                     std::env::var_os("MCP_CORE_FIFOS").is_some_and(|set| set == "1") || !sys::pipes_have_paths();
                 let fifos = uses_fifos.then(|| private_directory(&prefix)).transpose()?;
                 let control =
                     Pipe::new(Direction::FromShell, fifos.as_ref().map(|folder| folder.path.join("control")))?;
                 let (path, records, lifeline) = (control.endpoint.path.clone(), Records::default(), Some(lifeline));
-                let mut shell =
-                    ServerShell { prefix, uses_fifos, lifeline, nudge: None, control, records, spare_helper: None };
+                let mut shell = ServerShell {
+                    prefix,
+                    uses_fifos,
+                    _state_dir: state_dir,
+                    lifeline,
+                    nudge: None,
+                    control,
+                    records,
+                    spare_helper: None,
+                };
                 let (helper, parent) = (std::process::id() as Pid, std::os::unix::process::parent_id() as Pid);
                 shell.order(Order::Describe { helper, shell: parent, control: &path });
                 let script = shell.await_records(Script::decode).ok_or(io::Error::other("the shell has gone"))?;
@@ -9368,6 +10359,7 @@ mod shell {
 _mcp_follow_orders() {
     builtin local _mcp_pid='' _mcp_self='' _mcp_prefix='' _mcp_signal='' _mcp_exit_trap='' _mcp_path
     builtin local _mcp_control="${_mcp_fds[2]}" _mcp_spare_helper="${_mcp_spare_helper-}"
+    builtin local _mcp_state_dir="${_mcp_call_dir:+${_mcp_state_dir-}}"
     _mcp_result=
     builtin trap '_mcp_on_signal INT' INT
     builtin trap '_mcp_on_signal TERM' TERM
@@ -9697,6 +10689,8 @@ _mcp_on_error() {
             /// Comes before any file exists, so that the shell can have those with this prefix swept.
             Greet {
                 prefix: &'a Path,
+                /// Unless this is a nested call, which shares its server's.
+                state_dir: &'a Path,
             },
             Describe {
                 helper: Pid,
@@ -9741,10 +10735,11 @@ _mcp_on_error() {
         impl Order<'_> {
             pub fn encode(&self) -> String {
                 let code = match self {
-                    Order::Greet { prefix } => {
-                        return [STAMP, &compact(SERVER), &format!("_mcp_prefix={}", quote_path(prefix))]
-                            .map(frame)
-                            .concat();
+                    Order::Greet { prefix, state_dir } => {
+                        let (prefix, state_dir) = (quote_path(prefix), quote_path(state_dir));
+                        let paths =
+                            format!("_mcp_prefix={prefix};[[ -n $_mcp_state_dir ]]||_mcp_state_dir={state_dir}");
+                        return [STAMP, &compact(SERVER), &paths].map(frame).concat();
                     }
                     Order::Describe { helper, shell, control } => {
                         format!(
@@ -9990,6 +10985,10 @@ _mcp_on_error() {
                 message: String,
                 data: Option<String>,
             },
+            /// Empty outside a call.
+            StateDir {
+                path: PathBuf,
+            },
             ReadJsonFile {
                 path: PathBuf,
             },
@@ -10072,6 +11071,7 @@ _mcp_on_error() {
                         message: take(message),
                         data: optional(rest),
                     },
+                    ("mcp_state_dir", [_]) => Request::StateDir { path: path() },
                     ("read_json_file", [_, ..]) => Request::ReadJsonFile { path: path() },
                     _ => return Err(Answer::failure(2, &function, "wrong number of arguments".into())),
                 })
@@ -10639,7 +11639,7 @@ _mcp_on_error() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.2.0", "+4287196413");
+    pub const STAMP: &str = concat!("0.2.0", "+327010792");
 
     /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
     const MAX_INLINE: usize = 1024;
@@ -13461,6 +14461,17 @@ mod util {
             }
         }
 
+        /// Also takes what `bc` and `wc` print, such as `.5` and ` 07`, and loses no digit.
+        pub fn parse_number(text: &str) -> Option<Value> {
+            let text = text.trim();
+            let (sign, digits) =
+                text.strip_prefix('-').map_or(("", text.strip_prefix('+').unwrap_or(text)), |digits| ("-", digits));
+            let bare = digits.trim_start_matches('0').trim_end_matches('.');
+            let zero = if bare.starts_with(|c: char| c.is_ascii_digit()) { "" } else { "0" };
+            let is_numeral = digits.trim_start_matches('.').starts_with(|c: char| c.is_ascii_digit());
+            parse(format!("{sign}{zero}{bare}")).ok().filter(|value| is_numeral && value.is_number())
+        }
+
         /// The value, unless it is null or false, which jq reads as absent.
         pub fn given(value: &Value) -> Option<&Value> {
             Some(value).filter(|value| !matches!(value, Value::Null | Value::Bool(false)))
@@ -14297,7 +15308,7 @@ mod sys {
 
         use std::ffi::OsString;
         use std::sync::LazyLock;
-        use std::time::{Duration, Instant};
+        use std::time::{Duration, Instant, SystemTime};
 
         /// The file, and its time zero. That lies a day ahead, so that no sleep takes its deadlines for past.
         static TEST_CLOCK: LazyLock<Option<(OsString, Instant)>> =
@@ -14310,6 +15321,17 @@ mod sys {
                 }
                 None => Instant::now(),
             }
+        }
+
+        /// The date and time in UTC, as RFC 3339 has it.
+        pub fn utc() -> String {
+            let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            // SAFETY: a `tm` is integers and a pointer, for which zero will do.
+            let mut time: libc::tm = unsafe { std::mem::zeroed() };
+            // SAFETY: both pointers are to live values.
+            unsafe { libc::gmtime_r(&(since.as_secs() as _), &mut time) };
+            let date = format!("{}-{:02}-{:02}", time.tm_year + 1900, time.tm_mon + 1, time.tm_mday);
+            format!("{date}T{:02}:{:02}:{:02}.{:03}Z", time.tm_hour, time.tm_min, time.tm_sec, since.subsec_millis())
         }
 
         /// When to wake and see whether a test has moved the time.
@@ -15039,7 +16061,8 @@ fn main() -> ExitCode {
             Err("rebuild this helper with the serde_json features preserve_order and arbitrary_precision".to_owned())
         }
         ["sandbox", STAMP, ..] => Ok(exec::sandbox::run(&words[2..])),
-        ["engine" | "sandbox" | "answer" | "sweep" | "expire", stamp, ..] if stamp != STAMP => {
+        ["rows", STAMP, ref fields @ ..] => Ok(rows(fields)),
+        ["engine" | "sandbox" | "rows" | "answer" | "sweep" | "expire", stamp, ..] if stamp != STAMP => {
             Err(format!("this helper is version {STAMP}, but the shim is version {stamp}"))
         }
         ["engine", _, stdout, _] => {
@@ -15108,6 +16131,13 @@ fn answer() -> u8 {
         None => return 1,
     };
     print(&answer.into_code())
+}
+
+fn rows(fields: &[&str]) -> u8 {
+    exec::rows::convert(fields).map(|rows| print(&rows)).unwrap_or_else(|(status, cause)| {
+        log::raw(format!("mcp_rows: {cause}\n"));
+        status
+    })
 }
 
 /// Cleans up after a helper that was killed.

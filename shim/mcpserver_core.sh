@@ -24,7 +24,7 @@ esac
 builtin set -euo pipefail
 
 # The version, and a checksum of both sides of the wire. The helper must have the same.
-_mcp_stamp=0.2.0+4287196413
+_mcp_stamp=0.2.0+327010792
 _mcp_bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # A newer Bash can read a known length in one go.
 _mcp_exactly=-N
@@ -39,7 +39,7 @@ MCP_EXTRA_LOG_FILE=${MCP_EXTRA_LOG_FILE:-}
 MCP_LOG_STDERR=${MCP_LOG_STDERR:-0}
 # The helper reads these. Naming them tells ShellCheck that a script's settings are used.
 builtin true "${MCP_TOOLS_DIR-}${MCP_CALL_TIMEOUT-}${MCP_MAX_OUTPUT_BYTES-}${MCP_MAX_PARALLEL-}" \
-    "${MCP_TOOL_STDERR-}${MCP_LOOSE_ARGUMENTS-}"
+    "${MCP_TOOL_STDERR-}${MCP_LOOSE_ARGUMENTS-}${MCP_TRACE_FILE-}"
 
 # ---- Serving ----
 
@@ -83,11 +83,10 @@ mcp_attach() { _mcp_tickets='' _mcp_ask mcp_attach "$@"; }
 
 # ---- Inside a tool ----
 
-# mcp_args JSON SPEC...
 mcp_args() { _mcp_ask mcp_args "$@"; }
-
-# mcp_json FIELD...
 mcp_json() { _mcp_ask mcp_json "$@"; }
+mcp_rows() { _mcp_find_helper && "$_mcp_helper" rows "$_mcp_stamp" "$@"; }
+mcp_state_dir() { _mcp_ask mcp_state_dir "${_mcp_state_dir-}"; }
 
 # mcp_progress DONE [TOTAL [MESSAGE]]
 mcp_progress() {

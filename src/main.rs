@@ -45,7 +45,8 @@ fn main() -> ExitCode {
             Err("rebuild this helper with the serde_json features preserve_order and arbitrary_precision".to_owned())
         }
         ["sandbox", STAMP, ..] => Ok(exec::sandbox::run(&words[2..])),
-        ["engine" | "sandbox" | "answer" | "sweep" | "expire", stamp, ..] if stamp != STAMP => {
+        ["rows", STAMP, ref fields @ ..] => Ok(rows(fields)),
+        ["engine" | "sandbox" | "rows" | "answer" | "sweep" | "expire", stamp, ..] if stamp != STAMP => {
             Err(format!("this helper is version {STAMP}, but the shim is version {stamp}"))
         }
         ["engine", _, stdout, _] => {
@@ -114,6 +115,13 @@ fn answer() -> u8 {
         None => return 1,
     };
     print(&answer.into_code())
+}
+
+fn rows(fields: &[&str]) -> u8 {
+    exec::rows::convert(fields).map(|rows| print(&rows)).unwrap_or_else(|(status, cause)| {
+        log::raw(format!("mcp_rows: {cause}\n"));
+        status
+    })
 }
 
 /// Cleans up after a helper that was killed.

@@ -96,7 +96,7 @@ impl ToolCall {
                 || catalog.settings.logs_tool_stderr
                 || tool.provider.is_some()
                 || tool.output().is_some(),
-            wants_progress: self.terms.wants_progress,
+            wants_progress: self.terms.wants_progress || tool.is_background,
             errexit: tool.errexit,
             capabilities: self.terms.capabilities.clone(),
             stdout: if tool.provider.is_some() { Form::Json } else { Form::Text },

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-const OPTIONS: &str = "--read-only, --destructive, --title, --timeout, --output, --root or --entry";
+const OPTIONS: &str =
+    "--read-only, --destructive, --background, --title, --timeout, --returns, --output, --root or --entry";
 
 #[derive(Default)]
 pub struct Declared {
@@ -115,8 +116,7 @@ fn tool(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, Str
         [name, description, rest @ ..] if !description.starts_with("--") => (name, description, rest),
         _ => return Err("give it a name and then a description".into()),
     };
-    let mut options =
-        Options { entry: json!({"name": name, "description": description}), extra: Vec::new(), root: None };
+    let mut options = Options { entry: json!({"name": name, "description": description}), ..Options::default() };
     let (mut specs, mut rest) = (Vec::new(), rest.iter());
     while let Some(word) = rest.next() {
         match word.starts_with('-') {
@@ -125,7 +125,16 @@ fn tool(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, Str
         }
     }
     let parameter::List { parameters, schema, mut warnings } = parameter::read_all(specs, errors);
-    let Options { mut entry, extra, root } = options;
+    let Options { mut entry, extra, root, returns, is_background } = options;
+    if !returns.is_empty() {
+        errors.extend(entry.get("outputSchema").map(|_| "give --returns or --output, not both".into()));
+        let output = parameter::read_all(returns.iter().map(String::as_str).collect(), errors);
+        warnings.extend(output.warnings);
+        entry["outputSchema"] = output.schema;
+    }
+    if is_background {
+        entry["execution"]["taskSupport"] = "optional".into();
+    }
     entry["inputSchema"] = schema;
     let mut required = entry["inputSchema"]["required"].as_array().cloned().unwrap_or_default();
     extra.into_iter().for_each(|extra| json::merge(&mut entry, extra));
@@ -141,7 +150,7 @@ fn tool(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, Str
         warnings.push("its description looks like a parameter; the description comes first".into());
     }
     let mut tool = Tool::new(entry, &declaration.place, 0);
-    (tool.is_inline, tool.errexit) = (true, declaration.errexit);
+    (tool.is_inline, tool.is_background, tool.errexit) = (true, is_background, declaration.errexit);
     (tool.parameters, tool.root, tool.warnings) = (parameters, root, warnings);
     errors.extend(tool.defect().map(|defect| format!("clients would refuse its entry: {defect}")));
     Ok(tool)
@@ -150,7 +159,7 @@ fn tool(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, Str
 fn prompt(declaration: &Declaration, errors: &mut Vec<String>) -> Result<Tool, String> {
     let mut prompt = tool(declaration, errors)?;
     prompt.stands_for = Some("prompt");
-    match ["annotations", "outputSchema"].iter().any(|key| prompt.entry.get(key).is_some()) {
+    match ["annotations", "outputSchema", "execution"].iter().any(|key| prompt.entry.get(key).is_some()) {
         true => Err("its only options are --title, --timeout, --root and --entry".into()),
         false => Ok(prompt),
     }
@@ -174,11 +183,15 @@ fn check_name<'a>(new: &Tool, mut known: impl Iterator<Item = &'a Tool>) -> Resu
 }
 
 /// The options of one `mcp_tool`.
+#[derive(Default)]
 struct Options {
     entry: Value,
     /// To merge into the finished entry.
     extra: Vec<Value>,
     root: Option<PathBuf>,
+    /// The members of its output, in the parameter syntax.
+    returns: Vec<String>,
+    is_background: bool,
 }
 
 impl Options {
@@ -197,6 +210,8 @@ impl Options {
         match option {
             "--read-only" if attached.is_none() => entry["annotations"]["readOnlyHint"] = true.into(),
             "--destructive" if attached.is_none() => entry["annotations"]["destructiveHint"] = true.into(),
+            "--background" if attached.is_none() => self.is_background = true,
+            "--returns" => self.returns.push(value()?.into()),
             "--title" => entry["title"] = value()?.into(),
             "--timeout" => {
                 let seconds = settings::seconds(value()?).map_err(|rule| format!("--timeout {rule}"))?;

@@ -14,6 +14,7 @@ mod resource;
 pub mod result;
 mod settings;
 mod shape;
+pub mod task_tools;
 mod tool;
 
 pub use completion::Subject;
@@ -87,6 +88,7 @@ impl Catalog {
         let variables = inspect(&names);
         declared.check_variables(&variables, &script);
         let mut startup_errors = [&settings.errors[..], &declared.errors].concat();
+        startup_errors.extend(task_tools::clashes(&declared.tools));
         startup_errors.extend(settings::check_old_timeout(&variables));
         if declared.has_tools && settings.tools_file.is_some() {
             startup_errors.push(
@@ -301,6 +303,10 @@ impl Catalog {
             || self.providers.is_some() && matches!(capability, "resources" | "prompts")
     }
 
+    pub fn has_tasks(&self) -> bool {
+        self.own.iter().any(|tool| tool.is_background)
+    }
+
     pub fn announces_changes(&self) -> bool {
         self.config.capabilities["tools"]["listChanged"] == true
     }
@@ -317,7 +323,11 @@ impl Catalog {
             by_name.entry(tool.name.clone()).or_default().push(tool.clone());
         }
         self.listings = [false, true].map(|is_modern| {
-            format!("[{}]", self.tools().filter_map(|tool| tool.listed(is_modern)).collect::<Vec<_>>().join(","))
+            let ours = self.has_tasks().then(task_tools::entries).into_iter().flatten().map(|entry| json::text(&entry));
+            format!(
+                "[{}]",
+                self.tools().filter_map(|tool| tool.listed(is_modern)).chain(ours).collect::<Vec<_>>().join(",")
+            )
         });
         self.is_usable = self.own.iter().all(|tool| tool.entry.is_object() || tool.entry.is_null());
         self.fingerprint = json::hash(&self.listings);

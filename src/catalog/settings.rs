@@ -10,7 +10,7 @@ const MAX_PARALLEL: usize = 32;
 
 const NAMES: &str = "MCP_TOOLS_LIST_FILE MCP_CONFIG_FILE MCP_TOOLS_DIR MCP_CALL_TIMEOUT MCP_MAX_OUTPUT_BYTES \
     MCP_MAX_PARALLEL MCP_TOOL_STDERR MCP_LOOSE_ARGUMENTS MCP_LOG_FILE MCP_EXTRA_LOG_FILE MCP_LOG_STDERR MCP_CORE_BIN \
-    MCP_CORE_FIFOS MCP_CALL_TMPDIR";
+    MCP_TRACE_FILE MCP_CORE_FIFOS MCP_CALL_TMPDIR";
 /// Claude Code exports this name, in milliseconds.
 pub const OLD_TIMEOUT: &str = "MCP_TOOL_TIMEOUT";
 
@@ -23,6 +23,7 @@ pub struct Settings {
     pub tools_dir: Option<PathBuf>,
     pub log_files: Vec<PathBuf>,
     pub logs_to_stderr: bool,
+    pub trace_file: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub max_output: Option<usize>,
     pub max_parallel: usize,
@@ -45,6 +46,7 @@ impl Settings {
                 .iter()
                 .filter_map(|name| path(name, "/dev/null"))
                 .collect(),
+            trace_file: path("MCP_TRACE_FILE", "/dev/null"),
             logs_to_stderr: variables.text("MCP_LOG_STDERR") == "1",
             timeout: reader.parse("MCP_CALL_TIMEOUT", seconds),
             max_output: reader.parse("MCP_MAX_OUTPUT_BYTES", |text| count(text, usize::MAX)),

@@ -30,6 +30,8 @@ pub struct Tool {
     /// What `mcp_tool` turns into shell variables.
     pub parameters: Vec<Parameter>,
     pub errexit: bool,
+    /// Whether a call of it is a task.
+    pub is_background: bool,
     /// What its `path` parameters must stay inside, if not the default.
     pub root: Option<PathBuf>,
     /// What its declaration probably does not mean.
@@ -82,7 +84,8 @@ impl Tool {
             return self.defect().is_none().then(|| json::text(&self.entry));
         };
         let mut entry = self.entry.clone();
-        if self.output_defect().is_some() || !is_modern && schema["type"] != "object" {
+        // Clients would refuse the result that gives a task's id, for lack of structured content.
+        if self.is_background || self.output_defect().is_some() || !is_modern && schema["type"] != "object" {
             entry.as_object_mut()?.shift_remove("outputSchema");
         }
         self.defect().is_none().then(|| json::text(&entry))

@@ -1,6 +1,7 @@
 //! The commands of a script's command line.
 
 use super::flags::{self, Given};
+use super::hosts;
 use super::terminal::Person;
 use crate::catalog::call::ToolCall;
 use crate::catalog::result::Answer;
@@ -12,7 +13,7 @@ use crate::util::{json, log};
 use serde_json::{Value, json};
 use std::rc::Rc;
 
-const COMMANDS: [(&str, &str, &str); 7] = [
+const COMMANDS: [(&str, &str, &str); 8] = [
     ("serve", "", "Serve MCP on stdin and stdout"),
     ("list", "[--json]", "List the tools, resources and prompts"),
     ("help", "[TOOL]", "Show this text, or a tool's flags"),
@@ -20,6 +21,7 @@ const COMMANDS: [(&str, &str, &str); 7] = [
     ("read", "URI [--json] [--yes]", "Read a resource"),
     ("prompt", "NAME [--flag VALUE...] [--json] [--yes]", "Get a prompt"),
     ("check", "", "Find the faults in this server"),
+    ("config", "HOST", "Print the set-up for claude, codex, gemini, cursor, vscode or mcpb"),
 ];
 
 /// Returns the exit status: 1 for an error result or a fault, 2 for wrong usage.
@@ -36,11 +38,18 @@ pub fn run(engine: &mut Engine) -> u8 {
     let status = match words[..] {
         []
         | ["help" | "--help" | "-h"]
-        | ["list" | "check" | "call" | "read" | "prompt" | "help" | "serve", "--help" | "-h"] => Ok(cli.usage()),
+        | ["list" | "check" | "config" | "call" | "read" | "prompt" | "help" | "serve", "--help" | "-h"] => {
+            Ok(cli.usage())
+        }
         ["help", name] => cli.tool(name).map(|tool| cli.describe(&tool)),
         ["list"] => Ok(cli.list(false)),
         ["list", "--json"] => Ok(cli.list(true)),
         ["check"] => Ok(cli.check()),
+        ["config", host] => hosts::config(host, cli.catalog()).map(|(text, place)| {
+            log::raw(format!("This goes in {place}.\n"));
+            cli.engine.print(text);
+            0
+        }),
         [command @ ("call" | "read" | "prompt"), ref rest @ ..] if rest.iter().any(|word| !is_ours(word)) => {
             // Ours come first where a parameter has the same name.
             let (ours, rest) = rest.split_at(rest.iter().take_while(|word| is_ours(word)).count());

@@ -3,4 +3,5 @@
 pub mod commands;
 mod flags;
 pub mod functions;
+mod hosts;
 mod terminal;

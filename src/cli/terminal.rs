@@ -3,7 +3,7 @@
 use super::flags;
 use crate::catalog::call::Terms;
 use crate::catalog::result::Answer;
-use crate::dispatch::{Engine, Event, Handler, Step};
+use crate::dispatch::{Engine, Event, Handler};
 use crate::exec::question::{Question, Reply};
 use crate::mcp::{self, MAX_REPLY};
 use crate::sys::{self, Poll};
@@ -36,10 +36,7 @@ impl Person {
         loop {
             for (_, event) in engine.next_events().into_iter().filter(|(from, _)| *from == id) {
                 match event {
-                    Event::Progress(Step { done, total, message }) => {
-                        let total = total.map(|total| format!("/{total}")).unwrap_or_default();
-                        log::raw(format!("[{done}{total}] {}\n", text::clip(&message, 1000)));
-                    }
+                    Event::Progress(step) => log::raw(format!("{step}\n")),
                     Event::Log(level, message) => log::raw(format!("[{}] {message}\n", level.name())),
                     Event::Ask(Question { requests, .. }) => {
                         let results = requests

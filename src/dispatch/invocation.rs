@@ -87,6 +87,7 @@ impl Invocation {
 
     pub fn turn(&self) -> Turn {
         let access = match &self.handler {
+            Handler::Tool(call) if call.tool.is_background => Access::Task,
             Handler::Tool(call) if call.tool.is_read_only() => Access::Shared,
             Handler::Tool(_) => Access::Exclusive,
             Handler::Function(_) => Access::Shared,
@@ -107,6 +108,14 @@ impl Invocation {
             State::Running(job) | State::AwaitingClient(job, ..) | State::Resuming(job, ..) => Some(job),
             _ => None,
         }
+    }
+
+    /// What a tool has printed past the first `seen` bytes. None until it starts.
+    pub fn output_since(&self, seen: &mut usize, room: usize, catalog: &Catalog, runner: &Runner) -> Option<String> {
+        let Handler::Tool(call) = &self.handler else { return None };
+        let bytes = call.tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
+        let printed = self.job().and_then(|job| runner.stdout(job)).map(|stdout| stdout.text_since(seen, bytes, room));
+        (!matches!(self.state, State::Queued(_))).then(|| printed.unwrap_or_default())
     }
 
     pub fn has_ended(&self) -> bool {
@@ -237,7 +246,9 @@ impl Invocation {
     pub fn stop(&mut self, cause: &'static str, runner: &mut Runner) {
         self.is_stopping = true;
         self.job().into_iter().for_each(|job| runner.cancel(job, cause));
-        self.state = self.job().map_or(State::Ended(None), State::Running);
+        let answer = || Ok(result::error_result(format!("Error executing {}: {cause}.", self.handler.name())));
+        self.state =
+            self.job().map_or_else(|| State::Ended((self.reply_to == ReplyTo::Caller).then(answer)), State::Running);
     }
 }
 

@@ -97,6 +97,16 @@ impl Dispatcher {
         self.has_work = true;
     }
 
+    /// What it has printed past the first `seen` bytes, in `room` bytes of JSON. None until it starts.
+    pub fn output_since(&self, id: InvocationId, seen: &mut usize, room: usize) -> Option<String> {
+        self.invocations.iter().find(|invocation| invocation.id == id)?.output_since(
+            seen,
+            room,
+            &self.catalog,
+            &self.runner,
+        )
+    }
+
     /// Cancels everything, for good.
     pub fn stop(&mut self) {
         if !std::mem::replace(&mut self.is_stopping, true) {

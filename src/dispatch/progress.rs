@@ -4,6 +4,7 @@ use crate::shell::ProgressReport;
 use crate::util::decimal::Decimal;
 use crate::util::{json, log, text};
 use serde_json::Value;
+use std::fmt;
 use std::time::{Duration, Instant};
 
 /// After a burst, one step goes out per interval: always the newest.
@@ -14,6 +15,13 @@ pub struct Step {
     pub done: Value,
     pub total: Option<Value>,
     pub message: String,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let total = self.total.as_ref().map(|total| format!("/{total}")).unwrap_or_default();
+        write!(out, "[{}{total}] {}", self.done, text::clip(&self.message, 1000))
+    }
 }
 
 pub struct Throttle {
@@ -52,10 +60,8 @@ impl Throttle {
     }
 }
 
-/// Also takes what `bc` and `wc` print, such as `.5` and ` 07`.
 fn number(text: &str) -> Option<Value> {
-    let loosely = || json::parse(text.trim().parse::<f64>().ok()?.to_string()).ok();
-    let number = json::parse(text).ok().filter(Value::is_number).or_else(loosely);
+    let number = json::parse_number(text);
     if number.is_none() {
         log::warn(format_args!("mcp_progress: its DONE or TOTAL is not a number"));
     }

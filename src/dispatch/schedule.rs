@@ -10,6 +10,14 @@ pub enum Access {
     Shared,
     /// Holds up none in the foreground, and waits for none.
     Background,
+    /// The same, but counted apart, since it may run for minutes.
+    Task,
+}
+
+impl Access {
+    fn is_foreground(self) -> bool {
+        matches!(self, Access::Exclusive | Access::Shared)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -41,22 +49,25 @@ pub struct Limits {
 pub fn next(turns: &[Turn], limits: Limits) -> Option<usize> {
     let has_free_lane = turns.iter().filter(|turn| turn.stage != Stage::Queued).count() < limits.total;
     let active = || turns.iter().filter(|turn| matches!(turn.stage, Stage::Starting | Stage::Running));
-    let foreground = || active().filter(|turn| turn.access != Access::Background);
+    let foreground = || active().filter(|turn| turn.access.is_foreground());
     let is_due = |turn: &Turn| turn.stage == Stage::Resuming || turn.stage == Stage::Queued && has_free_lane;
-    let first_due = |in_background| {
-        turns.iter().position(|turn| is_due(turn) && (turn.access == Access::Background) == in_background)
-    };
     let fits = |index: &usize| match turns[*index].access {
         Access::Shared => can_share(foreground(), limits),
         _ => foreground().next().is_none(),
     };
-    let in_background = active().count() - foreground().count();
-    first_due(false).filter(fits).or(first_due(true).filter(|_| in_background < MAX_BACKGROUND))
+    // A lane stays for the foreground.
+    let most = MAX_BACKGROUND.min(limits.total - 1).max(1);
+    let next_of = |access| {
+        let first = turns.iter().position(|turn| is_due(turn) && turn.access == access);
+        first.filter(|_| active().filter(|turn| turn.access == access).count() < most)
+    };
+    let first = turns.iter().position(|turn| is_due(turn) && turn.access.is_foreground());
+    first.filter(fits).or_else(|| next_of(Access::Background)).or_else(|| next_of(Access::Task))
 }
 
 /// Whether one more could follow these without waiting, if it were shared.
 pub fn has_room(turns: &[Turn], limits: Limits) -> bool {
-    can_share(turns.iter().filter(|turn| turn.access != Access::Background && turn.stage != Stage::Waiting), limits)
+    can_share(turns.iter().filter(|turn| turn.access.is_foreground() && turn.stage != Stage::Waiting), limits)
 }
 
 fn can_share<'a>(mut turns: impl Iterator<Item = &'a Turn> + Clone, limits: Limits) -> bool {
@@ -123,7 +134,7 @@ mod tests {
                 while let Some(index) = next(&turns, limits) {
                     turns[index].stage = Stage::Running;
                 }
-                let foreground: Vec<_> = turns.iter().filter(|turn| turn.access != Access::Background).collect();
+                let foreground: Vec<_> = turns.iter().filter(|turn| turn.access.is_foreground()).collect();
                 let running = foreground.iter().take_while(|turn| turn.stage == Stage::Running).count();
                 assert!(foreground[running..].iter().all(|turn| turn.stage == Stage::Queued), "{letters}");
                 assert!(

@@ -45,10 +45,14 @@ impl CallDir {
 
     /// `group` is 0 for a directory that no process belongs to.
     pub fn bare(prefix: &Path, group: sys::Pid) -> io::Result<CallDir> {
-        let mut path = prefix.as_os_str().to_owned();
-        path.push(format!("{:08x}{group:x}", sys::random() as u32));
+        let path = new_name(prefix, group);
         DirBuilder::new().mode(0o700).create(&path)?;
-        Ok(CallDir { path: path.into(), handle: None })
+        Ok(CallDir { path, handle: None })
+    }
+
+    /// One that `make_on_demand` may make later.
+    pub fn reserve(prefix: &Path) -> CallDir {
+        CallDir { path: new_name(prefix, 0), handle: None }
     }
 
     /// A file system frees a removed directory's blocks when its last handle closes, and may
@@ -58,6 +62,18 @@ impl CallDir {
         let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
         self.handle = File::options().read(true).custom_flags(flags).open(self.path.join("tmp")).ok();
     }
+}
+
+fn new_name(prefix: &Path, group: sys::Pid) -> PathBuf {
+    let mut path = prefix.as_os_str().to_owned();
+    path.push(format!("{:08x}{group:x}", sys::random() as u32));
+    path.into()
+}
+
+/// Another user may have taken the name.
+pub(super) fn make_on_demand(path: &Path) -> io::Result<()> {
+    let is_ours = || fs::symlink_metadata(path).is_ok_and(|file| file.is_dir() && file.uid() == sys::user());
+    DirBuilder::new().mode(0o700).create(path).or_else(|error| if is_ours() { Ok(()) } else { Err(error) })
 }
 
 impl Drop for CallDir {

@@ -103,6 +103,23 @@ impl Capture {
         })
     }
 
+    /// What came after the first `seen` bytes, within the limits of `into_text`. Moves `seen` on.
+    pub fn text_since(&self, seen: &mut usize, bytes: usize, room: usize) -> String {
+        let (start, gap) = match seen.checked_sub(self.end).filter(|_| self.left_out > 0) {
+            None => (*seen, (self.left_out > 0).then(|| (self.end - *seen, self.left_out))),
+            Some(past) if past < self.left_out => (self.end, Some((0, self.left_out - past))),
+            Some(_) => (*seen - self.left_out, None),
+        };
+        let fresh = &self.bytes[start..];
+        // The rest of a last character may be yet to come.
+        let unfinished =
+            fresh[fresh.len().saturating_sub(3)..].utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+        let fresh = &fresh
+            [..fresh.len() - unfinished.iter().next().filter(|byte| **byte >= 0xC0).map_or(0, |_| unfinished.len())];
+        *seen = start + fresh.len() + self.left_out;
+        cut(fresh, gap, bytes, room).unwrap_or_else(|| text::decode(fresh).into())
+    }
+
     /// None if the text fits as it is.
     pub fn shorten(text: &str, bytes: usize, room: usize) -> Option<String> {
         cut(text.as_bytes(), None, bytes, room)
@@ -175,6 +192,18 @@ mod tests {
             assert_eq!(head.len() + count.parse::<usize>().unwrap() + tail.len(), text.len());
             let escaped = captured(text.as_bytes()).into_text(usize::MAX, limit + 200);
             assert!(json::escaped_size(escaped.as_bytes()) <= limit + 200, "{limit}");
+        }
+    }
+
+    #[test]
+    fn each_look_gives_what_is_new_and_counts_what_is_lost() {
+        let mut seen = 0;
+        assert_eq!(captured(b"a\xf0\x9f").text_since(&mut seen, 100, 1000), "a");
+        assert_eq!(captured("a😀b".as_bytes()).text_since(&mut seen, 100, 1000), "😀b");
+        let (capture, total) = (captured(&[&vec![b'x'; 8 * END][..], b"tail"].concat()), 8 * END + 4);
+        for (mut seen, head) in [(6, "xxxx"), (2 * END, ""), (total - 100, "xxxx")] {
+            let expected = format!("{head}\n[... {} bytes left out ...]\ntail", total - seen - head.len() - 4);
+            assert_eq!((capture.text_since(&mut seen, 8, usize::MAX), seen), (expected, total));
         }
     }
 

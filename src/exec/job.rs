@@ -116,6 +116,10 @@ impl Job {
         self.phase == Phase::Ended
     }
 
+    pub fn stdout(&self) -> Option<&Capture> {
+        self.streams[0].as_ref().map(|(_, capture)| capture)
+    }
+
     pub fn cancel_hook_of(&self) -> Option<JobId> {
         self.cancelled.as_ref().map(|call| call.id)
     }

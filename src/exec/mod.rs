@@ -12,6 +12,7 @@ pub mod nesting;
 mod pipe;
 pub mod question;
 pub mod requests;
+pub mod rows;
 mod runner;
 pub mod sandbox;
 mod server_shell;

@@ -1,8 +1,8 @@
 //! Answers the shim's small functions, in the running helper or in one started for the purpose.
 
-use super::attach;
+use super::{attach, call_dir};
 use crate::shell::{Answer, Field, Request, variables};
-use crate::util::{json, json_file};
+use crate::util::{json, json_file, text};
 use serde_json::Value;
 
 /// Takes what `Request::decode` returned.
@@ -38,6 +38,14 @@ fn fulfil(request: Request) -> Result<Answer, Answer> {
             let data = data.map(|data| parse("data", &data)).transpose();
             let error = parse("code", &code).and_then(|code| Ok(json::error(code, &message, data?)));
             reply(&id, "error", error).map_err(fails_as(2, "create_error_response"))
+        }
+        Request::StateDir { path } if path.as_os_str().is_empty() => {
+            Err(Answer::failure(2, "mcp_state_dir", "there is none outside a call; use it inside a tool".into()))
+        }
+        Request::StateDir { path } => {
+            call_dir::make_on_demand(&path).map(|()| Answer::printing(&path.to_string_lossy())).map_err(|error| {
+                Answer::failure(1, "mcp_state_dir", format!("cannot make {}: {}", path.display(), text::reason(&error)))
+            })
         }
         Request::ReadJsonFile { path } => json_file::read_object(&path)
             .map(printing)

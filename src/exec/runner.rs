@@ -5,7 +5,7 @@ use super::job::Job;
 use super::lane::News;
 use super::lanes::Lanes;
 use super::question::Reply;
-use super::{Event, JobId, JobSpec, ServerShell, call_dir};
+use super::{Capture, Event, JobId, JobSpec, ServerShell, call_dir};
 use crate::shell::Script;
 use crate::sys::{self, Poll};
 use std::collections::VecDeque;
@@ -56,6 +56,11 @@ impl Runner {
     pub fn cancel(&mut self, id: JobId, cause: &'static str) {
         self.jobs.iter_mut().filter(|job| job.id == id).for_each(|job| job.cancel(cause));
         self.has_work = true;
+    }
+
+    /// What the job has printed so far.
+    pub fn stdout(&self, id: JobId) -> Option<&Capture> {
+        self.jobs.iter().find(|job| job.id == id)?.stdout()
     }
 
     /// Stops or restarts the job's timeout.

@@ -20,6 +20,8 @@ pub struct ServerShell {
     pub prefix: PathBuf,
     /// Otherwise the shell opens our pipes directly.
     pub(super) uses_fifos: bool,
+    /// For `mcp_state_dir`. It goes before the lifeline, whose end lets the shell exit.
+    _state_dir: CallDir,
     lifeline: Option<File>,
     /// Bash leaves a signal that comes just as it begins to `read` untrapped until the read
     /// returns. So an empty order follows each order. That starts a `read` too, so more follow,
@@ -37,12 +39,22 @@ impl ServerShell {
         let mut lifeline = sys::duplicate(1)?;
         sys::give_up_stdout();
         let prefix = call_dir::new_prefix(tmpdir);
-        lifeline.write_all(Order::Greet { prefix: &prefix }.encode().as_bytes())?;
+        let state_dir = CallDir::reserve(&prefix);
+        lifeline.write_all(Order::Greet { prefix: &prefix, state_dir: &state_dir.path }.encode().as_bytes())?;
         let uses_fifos = std::env::var_os("MCP_CORE_FIFOS").is_some_and(|set| set == "1") || !sys::pipes_have_paths();
         let fifos = uses_fifos.then(|| private_directory(&prefix)).transpose()?;
         let control = Pipe::new(Direction::FromShell, fifos.as_ref().map(|folder| folder.path.join("control")))?;
         let (path, records, lifeline) = (control.endpoint.path.clone(), Records::default(), Some(lifeline));
-        let mut shell = ServerShell { prefix, uses_fifos, lifeline, nudge: None, control, records, spare_helper: None };
+        let mut shell = ServerShell {
+            prefix,
+            uses_fifos,
+            _state_dir: state_dir,
+            lifeline,
+            nudge: None,
+            control,
+            records,
+            spare_helper: None,
+        };
         let (helper, parent) = (std::process::id() as Pid, std::os::unix::process::parent_id() as Pid);
         shell.order(Order::Describe { helper, shell: parent, control: &path });
         let script = shell.await_records(Script::decode).ok_or(io::Error::other("the shell has gone"))?;

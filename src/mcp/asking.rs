@@ -9,9 +9,11 @@ use super::pending::Pending;
 use super::revision::{Body, Revision};
 use super::server::Server;
 use super::slot::Slot;
+use super::task_methods::RELATED_KEY;
+use super::tasks::{FIRST_WAIT, Form};
 use crate::catalog::answer_defect;
 use crate::exec::question::{Question, Reply};
-use crate::sys;
+use crate::sys::{self, clock};
 use crate::util::{json, text};
 use serde_json::{Map, Value, json};
 
@@ -24,10 +26,13 @@ pub struct OpenQuestion {
     results: Map<String, Value>,
     /// The state or, with a request's key after it, that request's id.
     secret: String,
+    /// Whether it has gone out as requests of ours.
+    is_sent: bool,
 }
 
 impl Server<'_> {
     pub(super) fn ask(&mut self, index: usize, Question { mut requests, is_general }: Question) {
+        let is_task = self.is_known_task(&self.pending[index]);
         let call = &mut self.pending[index];
         let missing: Vec<_> =
             requests.values().map(needed_capability).filter(|name| !call.client.supports(name)).collect();
@@ -38,24 +43,20 @@ impl Server<'_> {
             Some(name) => {
                 Some(format!("the client cannot be asked: it does not support {}", name.trim_end_matches(".form")))
             }
-            None if call.slot.is_none() => Some("the client is no longer waiting for this call".into()),
+            None if call.slot.is_none() && !is_task => Some("the client is no longer waiting for this call".into()),
             None => requests.values_mut().find_map(|request| adapt(request, call.client.revision)),
         };
         if let Some(cause) = obstacle {
             return self.engine.dispatcher.answer(call.invocation, Reply::Failed(cause));
         }
-        self.put(index, OpenQuestion { requests, results: Map::new(), secret: String::new() });
+        self.put(index, OpenQuestion { requests, results: Map::new(), secret: String::new(), is_sent: false });
     }
 
     /// Takes a response. One to no open request, such as a late or repeated one, is dropped.
     pub(super) fn hear_response(&mut self, id: &Value, outcome: Result<Value, Value>) {
         let Some((secret, key)) = id.as_str().and_then(|id| id.split_once(':')) else { return };
-        let Some(index) =
-            self.asking_with(secret).filter(|index| self.pending[*index].client.revision != Revision::MODERN)
-        else {
-            return;
-        };
-        let Some(question) = &mut self.pending[index].question else { return };
+        let Some(index) = self.asking_with(secret) else { return };
+        let Some(question) = self.pending[index].question.as_mut().filter(|question| question.is_sent) else { return };
         let Some(request) = question.requests.shift_remove(key) else { return };
         let reply = match outcome {
             Ok(result) => match defect(&request, &result) {
@@ -73,8 +74,25 @@ impl Server<'_> {
                 Reply::Failed(format!("the client could not ask: {}", text::clip(&json::plain(&error["message"]), 500)))
             }
         };
-        self.withdraw(index);
-        self.engine.dispatcher.answer(self.pending[index].invocation, reply);
+        self.settle(index, reply);
+    }
+
+    /// Takes the answers of `tasks/update`. Those to no open request are dropped, and one that is malformed fails all.
+    pub(super) fn hear_task_responses(&mut self, index: usize, given: &Map<String, Value>) -> Result<(), String> {
+        let Some(question) = &mut self.pending[index].question else { return Ok(()) };
+        question.take_results(question.check(|key| given.get(&question.id(key)))?);
+        if question.requests.is_empty() {
+            let results = std::mem::take(&mut question.results);
+            self.settle(index, Reply::Results(results));
+        }
+        Ok(())
+    }
+
+    /// A task's question waits for a request that can carry it.
+    pub(super) fn put_held_question(&mut self, index: usize) {
+        if let Some(question) = self.pending[index].question.take_if(|question| !question.is_sent) {
+            self.put(index, question);
+        }
     }
 
     /// Takes a retry that has a `requestState`. If that is refused, the call goes on waiting.
@@ -88,10 +106,9 @@ impl Server<'_> {
         let call = &mut self.pending[index];
         let Some(mut question) = call.question.take() else { return };
         (call.slot, call.client, call.progress_token) = (Some(slot), client, Pending::progress_token(&request.params));
-        question.requests.retain(|key, _| !responses.contains_key(key));
-        question.results.extend(responses);
+        question.take_results(responses);
         match question.requests.is_empty() {
-            true => self.engine.dispatcher.answer(call.invocation, Reply::Results(question.results)),
+            true => self.settle(index, Reply::Results(question.results)),
             false => self.put(index, question),
         }
     }
@@ -99,7 +116,7 @@ impl Server<'_> {
     /// Forgets the call's question, and tells the client of any request of ours that is still open.
     pub(super) fn withdraw(&mut self, index: usize) {
         let call = &mut self.pending[index];
-        let Some(question) = call.question.take().filter(|_| call.client.revision != Revision::MODERN) else { return };
+        let Some(question) = call.question.take().filter(|question| question.is_sent) else { return };
         let cancellation =
             |key| jsonrpc::notification("notifications/cancelled", Some(json!({"requestId": question.id(key)})));
         self.send(question.requests.keys().map(cancellation));
@@ -116,19 +133,32 @@ impl Server<'_> {
         }
     }
 
+    fn settle(&mut self, index: usize, reply: Reply) {
+        self.withdraw(index);
+        self.engine.dispatcher.answer(self.pending[index].invocation, reply);
+        // The time that the person took does not count against a request that waits on a task.
+        if let Some(task) = self.task_of(&self.pending[index]) {
+            self.tasks[task].due = self.tasks[task].due.max(clock::now() + FIRST_WAIT);
+        }
+    }
+
     fn put(&mut self, index: usize, mut question: OpenQuestion) {
         question.secret = sys::secret();
+        let task = self.task_of(&self.pending[index]).map(|task| &self.tasks[task]);
+        let related = task.filter(|task| task.form == Form::Experimental).map(|task| json!({"taskId": task.id}));
         let call = &mut self.pending[index];
         if let Some(slot) = call.slot.take_if(|_| call.client.revision == Revision::MODERN) {
             let result = json!({"resultType": "input_required", "inputRequests": question.requests, "requestState": question.secret});
             self.reply(slot, Revision::MODERN, Ok(Body::typed(result)));
-        } else {
-            let request = |(key, request): (&String, &Value)| {
-                json::text(
-                    &json!({"jsonrpc": "2.0", "id": question.id(key), "method": request["method"], "params": request["params"]}),
-                )
-            };
-            self.send(question.requests.iter().map(request));
+        } else if call.slot.is_some() || related.is_some() {
+            for (key, request) in &question.requests {
+                let mut params = request["params"].clone();
+                related.iter().for_each(|related| json::merge(&mut params, json!({"_meta": {RELATED_KEY: related}})));
+                self.send([json::text(
+                    &json!({"jsonrpc": "2.0", "id": question.id(key), "method": request["method"], "params": params}),
+                )]);
+            }
+            question.is_sent = true;
         }
         self.pending[index].question = Some(question);
     }
@@ -147,19 +177,31 @@ impl Server<'_> {
             None => return Ok((index, Map::new())),
             Some(given) => given.as_object().ok_or("inputResponses must be an object")?,
         };
-        let asked = self.pending[index].question.iter().flat_map(|question| &question.requests);
-        let checked =
-            asked.filter_map(|(key, request)| Some((key, request, given.get(key)?))).map(|(key, request, result)| {
-                defect(request, result).map_or_else(
-                    || Ok((key.clone(), result.clone())),
-                    |defect| Err(format!("in inputResponses.{key}, {defect}")),
-                )
-            });
-        Ok((index, checked.collect::<Result<_, _>>()?))
+        let question = self.pending[index].question.as_ref();
+        Ok((index, question.map_or(Ok(Map::new()), |question| question.check(|key| given.get(key)))?))
     }
 }
 
 impl OpenQuestion {
+    pub fn requests_by_id(&self) -> Value {
+        self.requests.iter().map(|(key, request)| (self.id(key), request.clone())).collect()
+    }
+
+    /// The results that `given` has for its requests, unless one is malformed.
+    fn check<'a>(&self, given: impl Fn(&String) -> Option<&'a Value>) -> Result<Map<String, Value>, String> {
+        let answered = self.requests.iter().filter_map(|(key, request)| Some((key, request, given(key)?)));
+        let checked = answered.map(|(key, request, result)| match defect(request, result) {
+            Some(defect) => Err(format!("in inputResponses.{key}, {defect}")),
+            None => Ok((key.clone(), result.clone())),
+        });
+        checked.collect()
+    }
+
+    fn take_results(&mut self, results: Map<String, Value>) {
+        self.requests.retain(|key, _| !results.contains_key(key));
+        self.results.extend(results);
+    }
+
     fn id(&self, key: &String) -> String {
         format!("{}:{key}", self.secret)
     }

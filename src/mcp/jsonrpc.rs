@@ -16,7 +16,7 @@ pub const NOT_FOUND: i64 = -32601;
 pub const INVALID_PARAMS: i64 = -32602;
 const INTERNAL_ERROR: i64 = -32603;
 pub const RESOURCE_NOT_FOUND: i64 = -32002;
-pub const MISSING_CAPABILITY: i64 = -32021;
+const MISSING_CAPABILITY: i64 = -32021;
 pub const UNSUPPORTED_VERSION: i64 = -32022;
 
 pub enum Message {
@@ -36,6 +36,7 @@ pub struct Request {
     pub params: Value,
 }
 
+#[derive(Clone)]
 pub struct RpcError {
     pub code: i64,
     pub message: String,
@@ -68,6 +69,11 @@ impl fmt::Display for Message {
 }
 
 impl RpcError {
+    pub fn missing_capabilities(required: Value) -> RpcError {
+        let data = Some(serde_json::json!({"requiredCapabilities": required}));
+        RpcError { data, ..RpcError::new(MISSING_CAPABILITY, "Missing required client capability") }
+    }
+
     pub fn new(code: i64, message: impl Into<String>) -> RpcError {
         RpcError { code, message: message.into(), data: None }
     }

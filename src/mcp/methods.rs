@@ -4,13 +4,15 @@ use super::inbox::Need;
 use super::jsonrpc::{NOT_FOUND, Request, RpcError};
 use super::revision::{self, Body, Revision};
 use super::server::Server;
-use super::{client, lifecycle, prompts, resources, subscriptions, tools};
+use super::tasks::Form;
+use super::{client, lifecycle, prompts, resources, subscriptions, task_methods, tools};
 use crate::catalog::call::Terms;
-use crate::catalog::{Catalog, Found, Refusal};
+use crate::catalog::{Catalog, Found, Refusal, task_tools};
 use crate::dispatch::Handler;
 use crate::shell::COMPLETER;
 use crate::util::{json, log, text};
 use serde_json::{Value, json};
+use std::time::Duration;
 
 /// A request whose turn has come.
 pub struct Context<'a> {
@@ -24,6 +26,12 @@ pub enum Response {
     Now(Body),
     /// The reply is the answer of this handler, to these arguments.
     Invoke(Handler, Value),
+    /// The same, as a task.
+    StartTask(Handler, Value, Form),
+    /// The reply tells of the task with this id, after at most this long. With None, it stops the task.
+    WatchTask(String, Option<Duration>),
+    /// The reply is the result of the task at this index.
+    TaskResult(usize),
     /// The request stays open, and the method has kept its id.
     Open,
 }
@@ -62,6 +70,12 @@ impl Context<'_> {
 
 pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Response, RpcError> {
     let is_modern = context.revision == Revision::MODERN;
+    if method.starts_with("tasks/")
+        && server.catalog().has_tasks()
+        && let Some(response) = task_methods::respond(server, method, &context)
+    {
+        return response;
+    }
     let offers = |capability| server.catalog().offers(capability);
     match method {
         "ping" if !is_modern => Ok(json!({}).into()),
@@ -69,7 +83,7 @@ pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Re
         "server/discover" => lifecycle::discover(server.catalog(), context),
         "subscriptions/listen" if is_modern => subscriptions::listen(server, context),
         "tools/list" => tools::list(server, context),
-        "tools/call" => tools::call(server.catalog(), context),
+        "tools/call" => tools::call(server, context),
         "resources/list" if offers("resources") => resources::list(server.catalog(), context),
         "resources/templates/list" if offers("resources") => resources::list_templates(server.catalog(), context),
         "resources/read" if offers("resources") => resources::read(server.catalog(), context),
@@ -92,7 +106,8 @@ pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Re
 /// Such a request keeps its place in the queue, however long it waits.
 pub fn runs_bash(Request { method, params, .. }: &Request, catalog: &Catalog) -> bool {
     match method.as_str() {
-        "tools/call" | "prompts/get" => true,
+        "tools/call" => !(params["name"].as_str().is_some_and(task_tools::is_one) && catalog.has_tasks()),
+        "prompts/get" => true,
         "resources/read" => catalog.resource_runs_bash(params["uri"].as_str().unwrap_or_default()),
         "completion/complete" => catalog.script.defines(COMPLETER),
         _ => false,

@@ -14,7 +14,10 @@ mod server;
 mod slot;
 mod stdio;
 mod subscriptions;
+mod task_methods;
+mod tasks;
 mod tools;
+mod trace;
 
 pub use jsonrpc::{MAX_REPLY, MAX_REQUEST, Message, Request};
 pub use server::Server;

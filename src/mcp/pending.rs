@@ -2,13 +2,15 @@
 
 use super::asking::OpenQuestion;
 use super::client::Client;
-use super::jsonrpc::{self, MISSING_CAPABILITY, RpcError};
+use super::jsonrpc::{self, RpcError};
 use super::revision::{self, Body, Revision};
 use super::server::Server;
 use super::slot::Slot;
+use super::tasks::Form;
 use crate::catalog::result::Answer;
-use crate::dispatch::{Event, InvocationId, Step};
+use crate::dispatch::{Event, Handler, InvocationId, Step};
 use crate::shell::Level;
+use crate::sys::clock;
 use crate::util::{json, log, text};
 use serde_json::{Value, json};
 
@@ -16,7 +18,7 @@ const MAX_LOG_MESSAGE: usize = 100_000;
 
 pub struct Pending {
     pub invocation: InvocationId,
-    /// None while the invocation outlives its request, between `input_required` and the retry.
+    /// None while the invocation outlives its request: as a task, or between `input_required` and the retry.
     pub slot: Option<Slot>,
     pub client: Client,
     /// As the log names it.
@@ -30,7 +32,21 @@ pub struct Pending {
     pub is_cancelled: bool,
 }
 
+/// Who made a request, and how to answer it.
+pub struct Requester {
+    pub slot: Slot,
+    pub client: Client,
+    pub method: String,
+    pub progress_token: Option<Value>,
+    pub digest: u64,
+}
+
 impl Pending {
+    /// Has a later request take over the wait.
+    pub fn serve(&mut self, Requester { slot, client, progress_token, digest, .. }: Requester) {
+        (self.slot, self.client, self.progress_token, self.digest) = (Some(slot), client, progress_token, digest);
+    }
+
     pub fn progress_token(params: &Value) -> Option<Value> {
         Some(&params["_meta"]["progressToken"]).filter(|token| jsonrpc::is_id(token)).cloned()
     }
@@ -42,8 +58,7 @@ impl Pending {
     }
 
     fn progress_notification(&self, Step { done, total, message }: Step) -> Option<String> {
-        let mut params =
-            json!({"progressToken": self.slot.as_ref().and(self.progress_token.as_ref())?, "progress": done});
+        let mut params = json!({"progressToken": self.progress_token.as_ref()?, "progress": done});
         if let Some(total) = total {
             params["total"] = total;
         }
@@ -63,18 +78,47 @@ impl Pending {
                     name.trim_end_matches(".form").rsplit('.').fold(json!({}), |inner, part| json!({part: inner}));
                 json::merge(&mut required, nested);
             }
-            let data = Some(json!({"requiredCapabilities": required}));
-            return Err(RpcError { data, ..RpcError::new(MISSING_CAPABILITY, "Missing required client capability") });
+            return Err(RpcError::missing_capabilities(required));
         }
         answer.map(|result| revision::body(result, revision)).map_err(|refusal| revision.error(refusal))
     }
 }
 
 impl Server<'_> {
+    pub(super) fn invoke(&mut self, handler: Handler, arguments: Value, requester: Requester) -> &mut Pending {
+        let (Requester { slot, client, method, progress_token, digest }, index) = (requester, self.pending.len());
+        self.pending.push(Pending {
+            label: format!("{method} {} ({})", json::brief(&slot.id), handler.name()),
+            invocation: self.engine.dispatcher.submit(handler, arguments),
+            slot: Some(slot),
+            client,
+            progress_token,
+            question: None,
+            digest,
+            missing_capabilities: Vec::new(),
+            is_cancelled: false,
+        });
+        &mut self.pending[index]
+    }
+
+    pub(super) fn cancel_call(&mut self, index: usize) {
+        self.pending[index].note_cancelled();
+        self.withdraw(index);
+        self.engine.dispatcher.cancel(self.pending[index].invocation);
+    }
+
     pub(super) fn deliver(&mut self, invocation: InvocationId, event: Event) {
         let Some(index) = self.pending.iter().position(|call| call.invocation == invocation) else { return };
         match event {
-            Event::Progress(step) => self.send(self.pending[index].progress_notification(step)),
+            Event::Progress(step) => {
+                let task = self.task_of(&self.pending[index]).map(|task| &mut self.tasks[task]);
+                // In 2025-11-25, a task's token outlives its request.
+                let is_heard = self.pending[index].slot.is_some()
+                    || task.as_ref().is_some_and(|task| task.form == Form::Experimental);
+                task.into_iter()
+                    .for_each(|task| (task.progress, task.updated) = (Some(step.to_string()), clock::utc()));
+                self.send(self.pending[index].progress_notification(step).filter(|_| is_heard));
+            }
             Event::Log(level, message) => self.send(self.log_notification(index, level, &message)),
             Event::ResourceChanged(uri) => self.send(self.subscriptions.updates_of(&uri)),
             Event::Ask(question) => self.ask(index, question),
@@ -82,10 +126,15 @@ impl Server<'_> {
             Event::Ended(answer) => {
                 self.withdraw(index);
                 let mut call = self.pending.remove(index);
+                let answer = self.end_task(&call, answer);
                 match (call.slot.take(), answer) {
                     (Some(slot), Some(answer)) => self.reply(slot, call.client.revision, call.result(answer)),
                     (slot, _) => {
-                        log::info(format_args!("Cancelled {}", call.label));
+                        log::info(format_args!(
+                            "{} {}",
+                            if call.is_cancelled { "Cancelled" } else { "Ended" },
+                            call.label
+                        ));
                         self.send(slot.and_then(|slot| slot.fill(None)));
                     }
                 }

@@ -18,6 +18,8 @@ const LEGACY: &[&str] = REVISIONS.split_last().unwrap().1;
 const NEWEST_LEGACY: &str = LEGACY[LEGACY.len() - 1];
 
 impl Revision {
+    /// The one that has tasks of its own.
+    pub const WITH_TASKS: Revision = Revision("2025-11-25");
     /// The stateless revision, which each request names for itself.
     pub const MODERN: Revision = Revision(REVISIONS[LEGACY.len()]);
 

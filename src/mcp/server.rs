@@ -2,15 +2,17 @@
 //!
 //! Each request is answered once, or not at all if it was cancelled.
 
-use super::asking;
 use super::client::Client;
 use super::inbox::{Entry, Inbox, Need};
 use super::jsonrpc::{self, Message, Request, RpcError};
 use super::methods::{self, Context, Response};
-use super::pending::Pending;
+use super::pending::{Pending, Requester};
 use super::revision::{Body, Revision};
 use super::slot::Slot;
 use super::subscriptions::Subscriptions;
+use super::tasks::Task;
+use super::trace::Trace;
+use super::{asking, task_methods};
 use crate::catalog::Catalog;
 use crate::catalog::call::Terms;
 use crate::catalog::lint::LintReporter;
@@ -31,6 +33,9 @@ pub struct Server<'a> {
     pub(super) ended_call: Option<String>,
     inbox: Inbox,
     pub(super) pending: Vec<Pending>,
+    pub(super) tasks: Vec<Task>,
+    pub(super) has_lost_input: bool,
+    pub(super) trace: Trace,
     /// The least severity that a client of `initialize` hears of.
     pub(super) log_level: Level,
     negotiated: Option<Rc<Client>>,
@@ -40,8 +45,13 @@ pub struct Server<'a> {
 impl<'a> Server<'a> {
     pub fn new(engine: &'a mut Engine) -> Self {
         let (subscriptions, inbox, pending, lint) = Default::default();
+        let Catalog { settings, script, .. } = &engine.dispatcher.catalog;
+        let trace = Trace::open(settings.trace_file.as_deref().filter(|_| script.mode == Mode::Serve));
         Server {
             engine,
+            tasks: Vec::new(),
+            has_lost_input: false,
+            trace,
             subscriptions,
             ended_call: None,
             inbox,
@@ -53,6 +63,7 @@ impl<'a> Server<'a> {
     }
 
     pub fn receive(&mut self, line: &[u8]) {
+        self.trace.record("in", line);
         let message =
             jsonrpc::parse(line, self.negotiated.as_ref().is_some_and(|client| client.revision.has_batches()));
         log::info(format_args!("Received: {message}"));
@@ -95,6 +106,7 @@ impl<'a> Server<'a> {
         if !self.is_stopping() && !self.engine.stdout.is_congested() {
             poll.until(self.inbox.next_deadline());
             poll.until(self.subscriptions.next_look);
+            poll.until(self.next_task_report());
         }
     }
 
@@ -104,6 +116,15 @@ impl<'a> Server<'a> {
 
     pub(super) fn is_stopping(&self) -> bool {
         self.engine.dispatcher.is_stopping()
+    }
+
+    /// Ends what would wait for the client. Each request that has been read still gets its turn.
+    pub(super) fn note_input_lost(&mut self) {
+        self.has_lost_input = true;
+        self.abandon_questions();
+        if self.inbox.is_empty() {
+            self.abandon_tasks();
+        }
     }
 
     pub(super) fn wants_input(&self) -> bool {
@@ -119,7 +140,10 @@ impl<'a> Server<'a> {
     }
 
     pub(super) fn send(&mut self, lines: impl IntoIterator<Item = String>) {
-        lines.into_iter().for_each(|line| self.engine.stdout.send(line + "\n"));
+        for line in lines {
+            self.trace.record("out", line.as_bytes());
+            self.engine.stdout.send(line + "\n");
+        }
     }
 
     /// Returns a message that has to wait its turn.
@@ -159,6 +183,7 @@ impl<'a> Server<'a> {
         }
         let lines = self.subscriptions.look(&mut self.engine.dispatcher.catalog);
         self.send(lines);
+        self.report_due_tasks();
         let has_taken = self.take_next();
         if self.is_serving() {
             self.lint.report(&self.engine.dispatcher.catalog);
@@ -230,21 +255,21 @@ impl<'a> Server<'a> {
         let terms =
             Terms { max_reply_bytes: slot.max_reply_bytes(), wants_progress: progress_token.is_some(), capabilities };
         let Request { id, method, params } = request;
-        match methods::respond(self, &method, Context { id: &id, params, revision, terms }) {
-            Ok(Response::Now(body)) => self.reply(slot, revision, Ok(body)),
-            Ok(Response::Invoke(handler, arguments)) => self.pending.push(Pending {
-                label: format!("{method} {} ({})", json::brief(&id), handler.name()),
-                invocation: self.engine.dispatcher.submit(handler, arguments),
-                slot: Some(slot),
-                client,
-                progress_token,
-                question: None,
-                digest,
-                missing_capabilities: Vec::new(),
-                is_cancelled: false,
-            }),
-            Ok(Response::Open) => self.send(slot.fill(None)),
-            Err(error) => self.reply(slot, revision, Err(error)),
+        let response = methods::respond(self, &method, Context { id: &id, params, revision, terms });
+        let requester = Requester { slot, client, method, progress_token, digest };
+        match response {
+            Ok(Response::Now(body)) => self.reply(requester.slot, revision, Ok(body)),
+            Ok(Response::Invoke(handler, arguments)) => _ = self.invoke(handler, arguments, requester),
+            Ok(Response::StartTask(handler, arguments, form)) => self.start_task(handler, arguments, form, requester),
+            Ok(Response::WatchTask(task, wait)) => self.watch_task(&task, wait, requester),
+            Ok(Response::TaskResult(task)) if self.call_of(task).is_some() => {
+                self.tasks[task].waiters.push(requester.slot)
+            }
+            Ok(Response::TaskResult(task)) => {
+                self.reply(requester.slot, revision, task_methods::related_result(&self.tasks[task], revision))
+            }
+            Ok(Response::Open) => self.send(requester.slot.fill(None)),
+            Err(error) => self.reply(requester.slot, revision, Err(error)),
         }
     }
 
@@ -271,12 +296,20 @@ impl<'a> Server<'a> {
     }
 
     fn cancel(&mut self, id: &Value) {
-        let has_id =
-            |call: &Pending| !call.is_cancelled && call.slot.as_ref().is_some_and(|slot| json::equal(&slot.id, id));
-        if let Some(index) = self.pending.iter().position(has_id) {
-            self.pending[index].note_cancelled();
-            self.withdraw(index);
-            self.engine.dispatcher.cancel(self.pending[index].invocation);
+        let has_id = |slot: &Slot| json::equal(&slot.id, id);
+        let waiter = self.tasks.iter_mut().find_map(|task| task.waiters.extract_if(.., |slot| has_id(slot)).next());
+        if let Some(slot) = waiter {
+            self.send(slot.fill(None));
+        } else if let Some(index) = self
+            .pending
+            .iter()
+            .position(|call| call.slot.as_ref().is_some_and(has_id) && (!call.is_cancelled || self.is_known_task(call)))
+        {
+            // A request that only waits on a task does not take that with it.
+            match self.is_known_task(&self.pending[index]).then(|| self.pending[index].slot.take()) {
+                Some(slot) => self.send(slot.and_then(|slot| slot.fill(None))),
+                None => self.cancel_call(index),
+            }
         } else if let Some(slot) = self.inbox.withdraw(id) {
             log::info(format_args!("Cancelled queued request {}", json::brief(id)));
             self.send(slot.fill(None));

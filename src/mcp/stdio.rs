@@ -28,7 +28,7 @@ pub fn serve(engine: &mut Engine) {
             input.note_end_of(&call);
         }
         if input.is_none() {
-            server.abandon_questions();
+            server.note_input_lost();
         }
         if server.is_idle() && (input.is_none() || server.is_stopping()) {
             break;
@@ -100,6 +100,9 @@ fn submit(line: Line, server: &mut Server) {
     match line {
         Line::Whole([]) => {}
         Line::Whole(text) => server.receive(text),
-        Line::TooLong(outline) => server.accept(jsonrpc::past_limit(&outline, "the line is longer than 64 MiB"), 0),
+        Line::TooLong(outline) => {
+            server.trace.record("in", b"[a line longer than 64 MiB]");
+            server.accept(jsonrpc::past_limit(&outline, "the line is longer than 64 MiB"), 0);
+        }
     }
 }

@@ -14,6 +14,8 @@ pub enum Order<'a> {
     /// Comes before any file exists, so that the shell can have those with this prefix swept.
     Greet {
         prefix: &'a Path,
+        /// Unless this is a nested call, which shares its server's.
+        state_dir: &'a Path,
     },
     Describe {
         helper: Pid,
@@ -58,8 +60,10 @@ pub struct LanePipes<'a> {
 impl Order<'_> {
     pub fn encode(&self) -> String {
         let code = match self {
-            Order::Greet { prefix } => {
-                return [STAMP, &compact(SERVER), &format!("_mcp_prefix={}", quote_path(prefix))].map(frame).concat();
+            Order::Greet { prefix, state_dir } => {
+                let (prefix, state_dir) = (quote_path(prefix), quote_path(state_dir));
+                let paths = format!("_mcp_prefix={prefix};[[ -n $_mcp_state_dir ]]||_mcp_state_dir={state_dir}");
+                return [STAMP, &compact(SERVER), &paths].map(frame).concat();
             }
             Order::Describe { helper, shell, control } => {
                 format!("_mcp_pid={helper} _mcp_self={shell} _mcp_path={};_mcp_describe \"$@\"", quote_path(control))

@@ -45,6 +45,10 @@ pub enum Request {
         message: String,
         data: Option<String>,
     },
+    /// Empty outside a call.
+    StateDir {
+        path: PathBuf,
+    },
     ReadJsonFile {
         path: PathBuf,
     },
@@ -121,6 +125,7 @@ impl Request {
             ("create_error_response", [id, code, message, rest @ ..]) => {
                 Request::ErrorResponse { id: take(id), code: take(code), message: take(message), data: optional(rest) }
             }
+            ("mcp_state_dir", [_]) => Request::StateDir { path: path() },
             ("read_json_file", [_, ..]) => Request::ReadJsonFile { path: path() },
             _ => return Err(Answer::failure(2, &function, "wrong number of arguments".into())),
         })

@@ -6,6 +6,7 @@
 _mcp_follow_orders() {
     builtin local _mcp_pid='' _mcp_self='' _mcp_prefix='' _mcp_signal='' _mcp_exit_trap='' _mcp_path
     builtin local _mcp_control="${_mcp_fds[2]}" _mcp_spare_helper="${_mcp_spare_helper-}"
+    builtin local _mcp_state_dir="${_mcp_call_dir:+${_mcp_state_dir-}}"
     _mcp_result=
     builtin trap '_mcp_on_signal INT' INT
     builtin trap '_mcp_on_signal TERM' TERM

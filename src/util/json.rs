@@ -229,6 +229,17 @@ pub fn merge(target: &mut Value, addition: Value) {
     }
 }
 
+/// Also takes what `bc` and `wc` print, such as `.5` and ` 07`, and loses no digit.
+pub fn parse_number(text: &str) -> Option<Value> {
+    let text = text.trim();
+    let (sign, digits) =
+        text.strip_prefix('-').map_or(("", text.strip_prefix('+').unwrap_or(text)), |digits| ("-", digits));
+    let bare = digits.trim_start_matches('0').trim_end_matches('.');
+    let zero = if bare.starts_with(|c: char| c.is_ascii_digit()) { "" } else { "0" };
+    let is_numeral = digits.trim_start_matches('.').starts_with(|c: char| c.is_ascii_digit());
+    parse(format!("{sign}{zero}{bare}")).ok().filter(|value| is_numeral && value.is_number())
+}
+
 /// The value, unless it is null or false, which jq reads as absent.
 pub fn given(value: &Value) -> Option<&Value> {
     Some(value).filter(|value| !matches!(value, Value::Null | Value::Bool(false)))

@@ -1,7 +1,7 @@
 //! Requests that are large or slow to check, and a host's low limits.
 
+use crate::assert_holds;
 use crate::support::{Random, Scratch, Server, call_line, error_text, signal, text, wait_until};
-use crate::{AWAIT, assert_holds};
 use serde_json::json;
 use std::os::unix::process::ExitStatusExt;
 
@@ -10,8 +10,9 @@ use std::os::unix::process::ExitStatusExt;
 fn requests_of_many_small_values_fit_in_memory_or_are_refused() {
     let scratch = Scratch::with_names(&["t", "wait", "helper"]);
     let mut server = scratch.serve(&format!(
-        r#"{AWAIT}; ulimit -v 1048576
-        tool_t() {{ echo "${{#1}}"; }}; tool_wait() {{ await go; }}; tool_helper() {{ echo "$_mcp_pid"; }}"#
+        r#"{}; ulimit -v 1048576
+        tool_t() {{ echo "${{#1}}"; }}; tool_wait() {{ await go; }}; tool_helper() {{ echo "$_mcp_pid"; }}"#,
+        crate::AWAIT
     ));
     let line = |item: &str, count| {
         call_line(7, "t", json!({"v": "?"})).replace("\"?\"", &format!("[{}0]", item.repeat(count)))
