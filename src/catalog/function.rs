@@ -86,7 +86,9 @@ impl FunctionCall {
                 Ok(json!({"description": json::plain(&tool.entry["description"]), "messages": messages}))
             }
             Product::Completions { .. } => {
-                Ok(completion::result(fit.text(outcome.stdout).lines().filter(|line| !line.is_empty())))
+                // The marker of a cut would pass for a value.
+                let printed = outcome.stdout.into_text(usize::MAX, usize::MAX);
+                Ok(completion::result(printed.lines().filter(|line| !line.is_empty())))
             }
         }
     }

@@ -204,7 +204,7 @@ fn mcp_complete_suggests_the_rest() {
 #[test]
 fn only_the_first_100_values_are_sent() {
     let scratch = Scratch::new();
-    let mut server = scratch.serve(&format!("{TRIAGE}\nmcp_complete() {{ seq \"$3\"; }}"));
+    let mut server = scratch.serve(&format!("{TRIAGE}\nMCP_MAX_OUTPUT_BYTES=200; mcp_complete() {{ seq \"$3\"; }}"));
     let values: Vec<_> = (1..=100).map(|n| n.to_string()).collect();
     for total in [100, 101, 5000] {
         let reply = complete(&mut server, "triage", "service", &total.to_string());
