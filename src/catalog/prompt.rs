@@ -3,7 +3,7 @@
 use super::call::Terms;
 use super::function::{Found, FunctionCall, Product};
 use super::{Catalog, Refusal, Tool};
-use crate::util::json;
+use crate::util::{json, text};
 use serde_json::{Value, json};
 use std::rc::Rc;
 
@@ -25,6 +25,14 @@ impl Catalog {
             Value::Object(arguments) => arguments,
             _ => return Err(Refusal::InvalidParams("Invalid params: arguments must be an object".into())),
         };
+        if let Some((name, _)) =
+            arguments.iter().find(|(_, value)| value.as_str().is_some_and(|text| text.contains('\0')))
+        {
+            return Err(Refusal::InvalidParams(format!(
+                "Invalid value(s): {} must not hold NUL.",
+                text::clip(name, 200)
+            )));
+        }
         // Hosts send a field that was left blank as an empty string.
         arguments.retain(|name, value| value != "" || is_required(prompt, name));
         Ok(Found::Call(FunctionCall::new(prompt, terms, Product::Prompt), arguments.into()))

@@ -84,6 +84,7 @@ fn bad_arguments_are_refused_before_the_function_runs() {
         (json!({"service": "db", "hours": "soon"}), "hours"),
         (json!({"service": "db", "log": "../x"}), "log"),
         (json!({"service": "db", "other": "x"}), "other"),
+        (json!({"service": "a\0b"}), "service"),
     ] {
         assert_holds(&refusal(&get(&mut server, "triage", arguments), -32602), part);
     }
