@@ -6061,11 +6061,11 @@ mod catalog {
                     let path = resource.path(&values).ok_or_else(not_found)?;
                     let cannot_read = |error| Refusal::Internal(format!("Cannot read {uri}: {}", text::reason(&error)));
                     let bytes = read_regular_file(&path).map_err(cannot_read)?.ok_or_else(not_found)?;
-                    return Ok(Found::Result(function::contents(
-                        uri,
-                        &bytes,
-                        resource.mime().or(media::type_by_name(&path)),
-                    )));
+                    // A link has the type that it is listed with, or else its target's.
+                    let named =
+                        values.first().map(Path::new).or(resource.file.as_deref()).and_then(media::type_by_name);
+                    let mime = resource.mime().or(named).or(media::type_by_name(&path));
+                    return Ok(Found::Result(function::contents(uri, &bytes, mime)));
                 }
                 let variables = resource.template.variables.iter().zip(values);
                 if let Some((name, _)) =

@@ -216,7 +216,7 @@ fn a_folder_lists_what_it_serves() {
     for name in ["docs/a.md", "docs/sub/é 100%?#.txt", "docs/-x", "docs/.env", "docs/.git/config", "secret"] {
         scratch.write(name, name);
     }
-    for (name, target) in [("in.md", "a.md"), ("out", "../secret"), ("env", ".env"), ("again", "."), ("loop", "loop")] {
+    for (name, target) in [("in.md", "-x"), ("out", "../secret"), ("env", ".env"), ("again", "."), ("loop", "loop")] {
         link(&scratch, &format!("docs/{name}"), target);
     }
     let mut server = scratch.serve(FOLDER);
@@ -229,7 +229,7 @@ fn a_folder_lists_what_it_serves() {
     ]);
     assert_eq!(listed(&mut server), expected);
     assert_reads(&mut server, "doc:///-x", "text/plain", "text", "docs/-x");
-    assert_reads(&mut server, "doc:///in.md", "text/markdown", "text", "docs/a.md");
+    assert_reads(&mut server, "doc:///in.md", "text/markdown", "text", "docs/-x");
     assert_reads(&mut server, odd, "text/plain", "text", "docs/sub/é 100%?#.txt");
     for name in ["out", "env", "loop", "sub", ".env", ".git/config", "../secret", "sub/../a.md", "none"] {
         assert_missing(&mut server, &format!("doc:///{name}"));
