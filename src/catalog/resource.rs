@@ -53,7 +53,8 @@ impl Resource {
         while let Some(word) = options.next() {
             let (option, attached) =
                 word.split_once('=').map_or((&**word, None), |(option, value)| (option, Some(value)));
-            let value = attached.or_else(|| options.next().map(String::as_str)).filter(|value| !value.is_empty());
+            let next = || options.next().map(String::as_str).filter(|next| !next.starts_with("--"));
+            let value = attached.or_else(next).filter(|value| !value.is_empty());
             match (option, value) {
                 ("--mime", Some(mime)) => entry["mimeType"] = mime.into(),
                 ("--file", Some(path)) => file = Some(current_dir.join(path)),
@@ -77,6 +78,8 @@ impl Resource {
             template.variables.iter().filter(|_| file.is_none()).map(|name| format!("{name}:operand")).collect();
         let List { parameters, schema, .. } = parameter::read_all(specs.iter().map(String::as_str).collect(), errors);
         let mut function = Tool::new(json!({"name": name, "inputSchema": schema}), &declaration.place, 0);
+        // Its own limits are there.
+        function.entry["_meta"] = entry["_meta"].clone();
         (function.stands_for, function.is_inline) = (Some("resource"), true);
         (function.parameters, function.errexit) = (parameters, declaration.errexit);
         function.warnings = shape::RESOURCE.near_misses(&entry, "");

@@ -151,9 +151,12 @@ fn a_function_has_a_tools_limits_but_not_its_hook() {
         mcp_before_tool_call() { return 1; }
         mcp_resource noisy x:noisy Noisy
         resource_noisy() { echo aside >&2; echo body; : >"$MCP_CALL_TMPDIR/file"; }
+        mcp_resource own x:own Own --entry '{"_meta":{"mcpserver/timeout":0.1}}'
+        resource_own() { sleep 60; }
         mcp_resource long x:long Long
         resource_long() { printf head-and-tail; }"#,
     );
+    assert_holds(&refusal(&read(&mut server, "x:own"), -32603), "timed out after 0.1 seconds");
     assert_reads(&mut server, "x:noisy", "text/plain", "text", "body\n");
     assert_reads(&mut server, "x:long", "text/plain", "text", "head\n[... 5 bytes left out ...]\ntail");
     server.finish();
@@ -473,6 +476,7 @@ fn check_finds_each_wrong_declaration() {
         ("r 'x:{PATH}' R", "PATH"),
         ("r x:r R", "define resource_r"),
         ("r x:r R --mime", "--mime needs a value"),
+        ("r x:r R --mime --file=docs/a", "--mime needs a value"),
         ("r x:r R --type a/b", "unknown option --type"),
         (r#"r x:r R --entry '{"uri":"x:s"}'"#, "neither the name nor the URI"),
         (r#"r x:r R --entry '{"size":"1"}'"#, "clients would refuse"),
