@@ -247,7 +247,9 @@ mod cli {
                 | ["list" | "check" | "config" | "call" | "read" | "prompt" | "help" | "serve", "--help" | "-h"] => {
                     Ok(cli.usage())
                 }
-                ["help", name] => cli.tool(name).map(|tool| cli.describe(&tool)),
+                ["help", name] => {
+                    cli.tool(name).or_else(|error| cli.prompt(name).or(Err(error))).map(|tool| cli.describe(&tool))
+                }
                 ["list"] => Ok(cli.list(false)),
                 ["list", "--json"] => Ok(cli.list(true)),
                 ["check"] => Ok(cli.check()),
@@ -286,8 +288,9 @@ mod cli {
             fn usage(&mut self) -> u8 {
                 let commands = COMMANDS.map(|(name, operands, what)| (format!("{name} {operands}"), what.into()));
                 let (commands, tools) = (table("  ", &commands), table("  ", &self.summaries()));
+                let tools = if tools.is_empty() { tools } else { format!("\nTools:\n{tools}") };
                 self.engine.print(format!(
-                    "Usage: {} COMMAND\n\nCommands:\n{commands}\nTools:\n{tools}{}",
+                    "Usage: {} COMMAND\n\nCommands:\n{commands}{tools}{}",
                     self.script,
                     self.other_tables()
                 ));
@@ -317,7 +320,7 @@ mod cli {
             fn list(&mut self, as_json: bool) -> u8 {
                 let text = match self.catalog().listing(true) {
                     Ok(tools) if as_json => format!("{{\"tools\":{tools}{}}}\n", self.other_lists()),
-                    Ok(_) => table("", &self.summaries()) + &self.other_tables(),
+                    Ok(_) => (table("", &self.summaries()) + &self.other_tables()).trim_start_matches('\n').into(),
                     Err(refusal) => return self.refuse(refusal),
                 };
                 self.engine.print(text);
@@ -382,6 +385,8 @@ mod cli {
                 let no_flags = json!({"additionalProperties": false});
                 let given = flags::parse(tool.as_ref().map_or(&no_flags, |tool| &tool.entry["inputSchema"]), words)?;
                 match &tool {
+                    None if given.wants_help => return Ok(self.usage()),
+                    None if given.document.is_some() => return Err("read takes one URI, and no arguments".into()),
                     Some(tool) if given.wants_help => return Ok(self.describe(tool)),
                     Some(tool) if tool.command(&self.catalog().script).is_none() => {
                         log::raw(format!("{}: {} {name}: {}\n", self.script, tool.kind(), lint::no_function(tool)));

@@ -218,7 +218,9 @@ fn the_command_line_lists_gets_and_checks() {
     let scratch = Scratch::new();
     let body = format!("{TRIAGE}\nmcp_prompt talk Talk; prompt_talk() {{ echo Hi; mcp_message assistant Hello; }}");
     let cli = |words: &[&str]| run(&scratch, &body, words);
-    assert_holds(&cli(&["list"]).stdout, "Prompts:\n  triage  Look into an alert\n  talk    Talk\n");
+    assert_eq!(cli(&["list"]).outcome(), (0, "Prompts:\n  triage  Look into an alert\n  talk    Talk\n"));
+    assert!(!cli(&["help"]).stdout.contains("Tools:"));
+    assert_holds(&cli(&["help", "triage"]).stdout, "--depth");
     assert_holds(&cli(&["list", "--json"]).stdout, r#""prompts":[{"name":"triage""#);
     assert_eq!(cli(&["prompt", "triage", "--service", "db", "--hours", "2"]).outcome(), (0, "quick db 2\n"));
     assert_eq!(cli(&["prompt", "talk"]).outcome(), (0, "Hi\n[assistant] Hello\n"));

@@ -450,7 +450,9 @@ fn the_command_line_lists_and_reads() {
     assert_eq!(run(&["read", "row:///a%20b"]).outcome(), (0, "a b\n"));
     assert_holds(&run(&["read", "doc:///b"]).stderr, "--json");
     assert_holds(&run(&["read", "doc:///b", "--json"]).stdout, r#""blob":"AA==""#);
-    let failures: [(&[&str], _, _); 4] = [
+    assert_holds(&run(&["read", "row:///1", "--help"]).stdout, "Usage:");
+    let failures: [(&[&str], _, _); 5] = [
+        (&["read", "row:///1", "{}"], 2, "one URI"),
         (&["read", "doc:///none"], 1, "Resource not found: doc:///none"),
         (&["read", "row:///-1"], 1, "id"),
         (&["read"], 2, "read URI"),
