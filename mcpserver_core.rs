@@ -766,9 +766,7 @@ mod cli {
         pub fn config(host: &str, catalog: &Catalog) -> Result<(String, &'static str), String> {
             let unknown = || flags::unknown("host", host, HOSTS.iter().map(|(name, _)| *name));
             let (_, place) = HOSTS.iter().find(|(name, _)| *name == host).ok_or_else(unknown)?;
-            let script = &catalog.script;
-            let path = [&script.start_dir, &script.current_dir].map(|folder| folder.join(&script.path));
-            let path = path.iter().find_map(|path| path.canonicalize().ok().filter(|path| path.is_file()));
+            let path = catalog.script.file.canonicalize().ok().filter(|path| path.is_file());
             let path = path.ok_or("cannot tell where this script is; run it by its absolute path")?;
             let file = path.to_str().ok_or("a host cannot be given this script's path, since it is not UTF-8")?;
             // Hosts put the name in those of the tools, so they allow few characters.
@@ -2805,8 +2803,12 @@ mod mcp {
                 if self.next_look.is_none_or(|due| Instant::now() < due) {
                     return Vec::new();
                 }
-                let changed: Vec<_> =
-                    self.files.iter_mut().filter_map(|(uri, file)| file.has_changed().then(|| uri.clone())).collect();
+                let look = |(uri, file): (&String, &mut Watched)| {
+                    // A link may have been pointed elsewhere, even out of the folder.
+                    file.path = catalog.resource_file(uri).unwrap_or_default();
+                    file.has_changed().then(|| uri.clone())
+                };
+                let changed: Vec<_> = self.files.iter_mut().filter_map(look).collect();
                 let mut lines: Vec<_> = changed.iter().flat_map(|uri| self.updates_of(uri)).collect();
                 let hears_of_tools = self.listeners().any(|(_, listener)| listener.hears_of_tools);
                 self.next_look = (hears_of_tools || !self.files.is_empty()).then(|| Instant::now() + LOOK_INTERVAL);
@@ -5187,6 +5189,7 @@ mod catalog {
                 catalog.resources.iter().partition(|resource| resource.file.is_some());
             for function in functions.iter().map(|resource| &resource.function).chain(&catalog.prompts) {
                 let missing = function.command(&catalog.script).is_none().then(|| no_function(function));
+                found.extend(function.limits(&catalog.settings).err().map(|text| placed(function, &text)));
                 let ignored = function.input().ignored.iter();
                 found
                     .extend(function.warnings.iter().chain(ignored).chain(&missing).map(|text| placed(function, text)));
@@ -5252,7 +5255,7 @@ mod catalog {
             if tool.has_callable_name() && tool.command(&catalog.script).is_none() && is_in_shared_file(catalog, tool) {
                 found.push(no_function(tool));
             }
-            if tool.entry["execution"]["taskSupport"] == "required" {
+            if tool.entry["execution"]["taskSupport"] == "required" && !tool.is_background {
                 found.push(
                     "execution.taskSupport is required, but it does not run as a task, so clients will not call it"
                         .into(),
@@ -6081,6 +6084,9 @@ mod catalog {
                     return Err(Refusal::InvalidParams(format!(
                         "Invalid value(s): {name} must not have a .. segment."
                     )));
+                }
+                if let Some((name, _)) = variables.clone().find(|(_, value)| value.starts_with('/')) {
+                    return Err(Refusal::InvalidParams(format!("Invalid value(s): {name} must not start with /.")));
                 }
                 let product = Product::Resource { uri: uri.into(), mime: resource.mime().map(Into::into) };
                 Ok(Found::Call(FunctionCall::new(&resource.function, terms, product), variables.collect()))
@@ -10412,6 +10418,7 @@ _mcp_describe() {
     [[ -p $_mcp_path ]] || { _mcp_drop_lifeline; builtin return 0; }
     {
         builtin printf '%s\0' "${_mcp_record[@]}" '' script "mode=$_mcp_mode" "path=$0" "helper=$_mcp_helper" \
+            "file=$_mcp_script" \
             "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 4))" "call_dir=${_mcp_call_dir-}" \
             "notices=${_mcp_fds[4]}" "requests=${_mcp_fds[5]}" "answers=${_mcp_fds[6]}" "tickets=${_mcp_fds[7]}" \
             "current_dir=$PWD" "start_dir=${_mcp_start_dir:-$PWD}" "unwritable=${_mcp_unwritable-}" "words=$#" "$@"
@@ -11174,6 +11181,8 @@ _mcp_on_error() {
             pub(super) scopes: usize,
             /// The letters of `set` that the shim turned off for itself, and the author's code gets back.
             pub(super) flags_for_tools: String,
+            /// Where `path` was when the shim was sourced.
+            pub file: PathBuf,
             pub(super) has_errtrace: bool,
             pub(super) lane_descriptors: LaneDescriptors,
         }
@@ -11250,6 +11259,7 @@ _mcp_on_error() {
                     bash_version,
                     scopes: script.number("scopes").unwrap_or(1),
                     flags_for_tools: script.text("flags").chars().filter(is_for_tools).collect(),
+                    file: script.path("file").unwrap_or_default(),
                     has_errtrace: script.text("flags").contains('E') && script.path("call_dir").is_none(),
                     lane_descriptors: LaneDescriptors {
                         notices: descriptor("notices"),
@@ -11656,7 +11666,7 @@ _mcp_on_error() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.2.0", "+327010792");
+    pub const STAMP: &str = concat!("0.2.0", "+1608034000");
 
     /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
     const MAX_INLINE: usize = 1024;

@@ -24,13 +24,15 @@ esac
 builtin set -euo pipefail
 
 # The version, and a checksum of both sides of the wire. The helper must have the same.
-_mcp_stamp=0.2.0+327010792
+_mcp_stamp=0.2.0+1608034000
 _mcp_bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # A newer Bash can read a known length in one go.
 _mcp_exactly=-N
 ((_mcp_bash >= 404)) || _mcp_exactly=-n
 _mcp_shim=${BASH_SOURCE[0]}
 [[ $_mcp_shim == /* ]] || _mcp_shim=$PWD/$_mcp_shim
+# The script may have changed directory once already, and may again.
+if [[ $0 == /* ]]; then _mcp_script=$0; elif [[ -f $0 ]]; then _mcp_script=$PWD/$0; else _mcp_script=${OLDPWD-}/$0; fi
 
 MCP_TOOLS_LIST_FILE=${MCP_TOOLS_LIST_FILE:-tools.json}
 MCP_CONFIG_FILE=${MCP_CONFIG_FILE:-config.json}
@@ -321,8 +323,7 @@ _mcp_guard_stdout() {
     # itself again can tell so, whatever became of its environment.
     [[ ! (-p /dev/fd/39 || -S /dev/fd/39) || ! /dev/fd/1 -ef /dev/fd/40 ]] || _mcp_is_guarding=1
     [[ (-p /dev/fd/1 || -S /dev/fd/1) && ! -e /dev/fd/39 && ! -e /dev/fd/40 ]] || builtin return 0
-    builtin local _mcp_script="$0" _mcp_text _mcp_fds _mcp_again='exec |([^e=f[] |[^m]e |[^ "])"?[$][{]?(0|BASH_SOURCE)'
-    [[ -f $_mcp_script ]] || _mcp_script=${OLDPWD-}/$0
+    builtin local _mcp_text _mcp_fds _mcp_again='exec |([^e=f[] |[^m]e |[^ "])"?[$][{]?(0|BASH_SOURCE)'
     [[ ${BASH_SOURCE[${#BASH_SOURCE[@]} - 1]} == "$0" && -f $_mcp_script && -r $_mcp_script ]] || builtin return 0
     { _mcp_text=$'\n'$(<"$_mcp_script"); } 2>/dev/null
     _mcp_text_ends_by_serving "$@" && _mcp_find_descriptors 2 39 && _mcp_find_descriptors 1 10 || builtin return 0

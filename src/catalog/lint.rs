@@ -84,6 +84,7 @@ fn severe(catalog: &Catalog) -> Vec<String> {
     let (files, functions): (Vec<_>, Vec<_>) = catalog.resources.iter().partition(|resource| resource.file.is_some());
     for function in functions.iter().map(|resource| &resource.function).chain(&catalog.prompts) {
         let missing = function.command(&catalog.script).is_none().then(|| no_function(function));
+        found.extend(function.limits(&catalog.settings).err().map(|text| placed(function, &text)));
         let ignored = function.input().ignored.iter();
         found.extend(function.warnings.iter().chain(ignored).chain(&missing).map(|text| placed(function, text)));
     }
@@ -138,7 +139,7 @@ fn tool_faults(catalog: &Catalog, tool: &Tool) -> Vec<String> {
     if tool.has_callable_name() && tool.command(&catalog.script).is_none() && is_in_shared_file(catalog, tool) {
         found.push(no_function(tool));
     }
-    if tool.entry["execution"]["taskSupport"] == "required" {
+    if tool.entry["execution"]["taskSupport"] == "required" && !tool.is_background {
         found.push(
             "execution.taskSupport is required, but it does not run as a task, so clients will not call it".into(),
         );

@@ -159,6 +159,9 @@ impl Catalog {
         if let Some((name, _)) = variables.clone().find(|(_, value)| value.split('/').any(|segment| segment == "..")) {
             return Err(Refusal::InvalidParams(format!("Invalid value(s): {name} must not have a .. segment.")));
         }
+        if let Some((name, _)) = variables.clone().find(|(_, value)| value.starts_with('/')) {
+            return Err(Refusal::InvalidParams(format!("Invalid value(s): {name} must not start with /.")));
+        }
         let product = Product::Resource { uri: uri.into(), mime: resource.mime().map(Into::into) };
         Ok(Found::Call(FunctionCall::new(&resource.function, terms, product), variables.collect()))
     }

@@ -20,9 +20,7 @@ const HOSTS: [(&str, &str); 6] = [
 pub fn config(host: &str, catalog: &Catalog) -> Result<(String, &'static str), String> {
     let unknown = || flags::unknown("host", host, HOSTS.iter().map(|(name, _)| *name));
     let (_, place) = HOSTS.iter().find(|(name, _)| *name == host).ok_or_else(unknown)?;
-    let script = &catalog.script;
-    let path = [&script.start_dir, &script.current_dir].map(|folder| folder.join(&script.path));
-    let path = path.iter().find_map(|path| path.canonicalize().ok().filter(|path| path.is_file()));
+    let path = catalog.script.file.canonicalize().ok().filter(|path| path.is_file());
     let path = path.ok_or("cannot tell where this script is; run it by its absolute path")?;
     let file = path.to_str().ok_or("a host cannot be given this script's path, since it is not UTF-8")?;
     // Hosts put the name in those of the tools, so they allow few characters.

@@ -106,8 +106,12 @@ impl Subscriptions {
         if self.next_look.is_none_or(|due| Instant::now() < due) {
             return Vec::new();
         }
-        let changed: Vec<_> =
-            self.files.iter_mut().filter_map(|(uri, file)| file.has_changed().then(|| uri.clone())).collect();
+        let look = |(uri, file): (&String, &mut Watched)| {
+            // A link may have been pointed elsewhere, even out of the folder.
+            file.path = catalog.resource_file(uri).unwrap_or_default();
+            file.has_changed().then(|| uri.clone())
+        };
+        let changed: Vec<_> = self.files.iter_mut().filter_map(look).collect();
         let mut lines: Vec<_> = changed.iter().flat_map(|uri| self.updates_of(uri)).collect();
         let hears_of_tools = self.listeners().any(|(_, listener)| listener.hears_of_tools);
         self.next_look = (hears_of_tools || !self.files.is_empty()).then(|| Instant::now() + LOOK_INTERVAL);

@@ -38,6 +38,8 @@ pub struct Script {
     pub(super) scopes: usize,
     /// The letters of `set` that the shim turned off for itself, and the author's code gets back.
     pub(super) flags_for_tools: String,
+    /// Where `path` was when the shim was sourced.
+    pub file: PathBuf,
     pub(super) has_errtrace: bool,
     pub(super) lane_descriptors: LaneDescriptors,
 }
@@ -114,6 +116,7 @@ impl Script {
             bash_version,
             scopes: script.number("scopes").unwrap_or(1),
             flags_for_tools: script.text("flags").chars().filter(is_for_tools).collect(),
+            file: script.path("file").unwrap_or_default(),
             has_errtrace: script.text("flags").contains('E') && script.path("call_dir").is_none(),
             lane_descriptors: LaneDescriptors {
                 notices: descriptor("notices"),

@@ -69,6 +69,8 @@ const TOOLS: &str = r#"
     tool_flood() { printf '%0300000d' 0 >&2; tool_quick; }
     tool_litter() { : >"$MCP_CALL_TMPDIR/file"; sleep 600 & tool_quick; }
     tool_ask() { mcp_confirm Sure; : >approved; }
+    mcp_tool task d --background --timeout 600 id:integer
+    tool_task() { : >"$(mcp_state_dir)/file"; sleep 600; }
     tool_nested() { handle_tools_call 1 '{"name":"fork","arguments":{"id":0}}' >/dev/null; tool_quick; }
     trap 'echo >>handled' EXIT
     run_mcp_server"#;
@@ -105,16 +107,20 @@ fn round(seed: u64) {
     };
     let neighbour = scratch.await_line("neighbour").parse().unwrap();
     let calls = 1 + random.below(6);
-    let capabilities = json!({"elicitation": {}});
+    let capabilities = json!({"elicitation": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}});
     server.send(request_line(
         "hello",
         "initialize",
         json!({"protocolVersion": "2025-11-25", "capabilities": capabilities}),
     ));
     for id in 0..calls {
-        let name =
-            random.pick(&["quick", "quick", "fork", "fork", "sleep", "flood", "litter", "nested", "ask", "ask", "ask"]);
+        let name = random.pick(&[
+            "quick", "quick", "fork", "fork", "sleep", "flood", "litter", "nested", "ask", "ask", "task", "task",
+        ]);
         let mut params = json!({"name": name, "arguments": {"id": id}});
+        if name == "task" {
+            params["task"] = json!({});
+        }
         if random.pick(&[true, false]) {
             params = crate::revisions::modern(params);
             params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = capabilities.clone();

@@ -182,12 +182,12 @@ fn a_template_sets_variables_that_are_safe_operands() {
         ("git://a/blob/b/c.txt", "a|b/c.txt"),
         ("git://a%2Fb/blob/%C3%A9%20$(id)+*", "a/b|é $(id)+*"),
         ("git://a..b/blob/%252e%252e/...", "a..b|%2e%2e/..."),
-        ("git://a/blob//b/-c", "a|/b/-c"),
+        ("git://a/blob/b//-c", "a|b//-c"),
         ("git://a/blob/fixed", "plain"),
     ] {
         assert_reads(&mut server, uri, "text/plain", "text", text);
     }
-    for path in ["-rf", "%2Drf", "..", "../b", "b/..", "b/%2e%2E/c", "b%2F..%2Fc", "b%00c"] {
+    for path in ["/b", "-rf", "%2Drf", "..", "../b", "b/..", "b/%2e%2E/c", "b%2F..%2Fc", "b%00c"] {
         assert_holds(&refusal(&read(&mut server, &format!("git://a/blob/{path}")), -32602), "path");
     }
     assert_holds(&refusal(&read(&mut server, "git://..%2Fa/blob/b"), -32602), "repo");
@@ -359,6 +359,13 @@ fn a_legacy_client_hears_of_changes_until_it_unsubscribes() {
     assert_updated(&mut server, "note:///a", None);
     replace(&scratch, "docs/new", "made");
     assert_updated(&mut server, "doc:///new", None);
+
+    std::os::unix::fs::symlink("old", scratch.path.join("docs/latest")).unwrap();
+    server.request("resources/subscribe", json!({"uri": "doc:///latest"}));
+    std::os::unix::fs::symlink("../note.txt", scratch.path.join("link")).unwrap();
+    fs::rename(scratch.path.join("link"), scratch.path.join("docs/latest")).unwrap();
+    assert_updated(&mut server, "doc:///latest", None);
+    refusal(&server.request("resources/read", json!({"uri": "row:///%2Fetc"})), -32602);
 
     for uri in ["doc:///new", "row:///1", "row:///never"] {
         assert_eq!(server.request("resources/unsubscribe", json!({"uri": uri}))["result"], json!({}));
