@@ -1,7 +1,7 @@
 //! Runs the official conformance suite against `server.sh`, through an HTTP gateway.
 //!
 //! `scripts/install-conformance.sh` installs both. Without them the suite is skipped, and says so.
-//! What the gateway answers by itself is checked over stdio.
+//! What the gateway answers by itself is checked over stdio. It loses tasks, so those go through `bridge.mjs`.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -26,16 +26,36 @@ const ACCEPTED: &[(&str, &str)] = &[
     // The server's lists are fixed, so it does not declare `listChanged`.
     ("sep-2575-server-sends-prompts-list-changed-on-subscription", "SKIPPED"),
     ("sep-2575-server-sends-tools-list-changed-on-subscription", "SKIPPED"),
+    // A background tool is a task from its start, so it cannot ask first.
+    ("sep-2663-mrtr-synchronous-before-task-creation", "FAILURE"),
+    // A tool function cannot raise a protocol error. Even its crash is an error result.
+    ("sep-2663-tasks-get-status-failed", "FAILURE"),
+    // Headers belong to the HTTP front, and the bridge checks none.
+    ("tasks-headers-reject-mismatched-method", "FAILURE"),
+    ("sep-2663-server-rejects-mismatched-mcp-name-on-tasks-get", "FAILURE"),
+    // The suite skips this for every server.
+    ("tasks-status-notifications", "SKIPPED"),
 ];
+
+#[derive(PartialEq)]
+enum Scenarios {
+    Required,
+    Tasks,
+}
 
 #[test]
 fn the_required_scenarios_of_2025_11_25_pass() {
-    assert_conforms("2025-11-25", 30);
+    assert_conforms("2025-11-25", Scenarios::Required, 30);
 }
 
 #[test]
 fn the_required_scenarios_of_2026_07_28_pass() {
-    assert_conforms(MODERN, 37);
+    assert_conforms(MODERN, Scenarios::Required, 37);
+}
+
+#[test]
+fn the_scenarios_of_tasks_pass() {
+    assert_conforms(MODERN, Scenarios::Tasks, 10);
 }
 
 /// The gateway swaps our state for its own, so the suite's altered one never reaches us.
@@ -85,7 +105,47 @@ fn extra_answers_are_ignored_over_stdio() {
     server.finish();
 }
 
-fn assert_conforms(revision: &str, scenario_count: usize) {
+/// The suite wants this question before the task. It comes within it.
+#[test]
+fn a_task_asks_and_uses_the_answer_over_stdio() {
+    let scratch = Scratch::new();
+    let mut server = serve(&scratch);
+    let mut task = start_task(&mut server, "test_tool_with_task");
+    let asking = await_status(&mut server, &task, "input_required");
+    let key = asking["inputRequests"].as_object().unwrap().keys().next().unwrap();
+    task["inputResponses"] = json!({key: {"action": "accept", "content": {"name": "Alice"}}});
+    assert_eq!(server.request("tasks/update", task.clone())["result"]["resultType"], "complete");
+    assert_eq!(support::text(&await_status(&mut server, &task, "completed")), "Hello, Alice!");
+    server.finish();
+}
+
+/// The suite wants this task to be `failed`.
+#[test]
+fn a_task_that_crashes_has_an_error_result_over_stdio() {
+    let scratch = Scratch::new();
+    let mut server = serve(&scratch);
+    let task = start_task(&mut server, "protocol_error_job");
+    assert_eq!(await_status(&mut server, &task, "completed")["result"]["isError"], true);
+    server.finish();
+}
+
+/// Returns the params that name the task.
+fn start_task(server: &mut Server, tool: &str) -> Value {
+    let mut call = modern_call(tool);
+    call["_meta"][CAPABILITIES]["extensions"] = json!({"io.modelcontextprotocol/tasks": {}});
+    json!({"taskId": server.request("tools/call", call.clone())["result"]["taskId"], "_meta": call["_meta"]})
+}
+
+fn await_status(server: &mut Server, task: &Value, status: &str) -> Value {
+    let mut state = Value::Null;
+    support::wait_until(&format!("the task is {status}"), || {
+        state = server.request("tasks/get", task.clone())["result"].take();
+        state["status"] == status
+    });
+    state
+}
+
+fn assert_conforms(revision: &str, which: Scenarios, scenario_count: usize) {
     // The suite waits under a second for some replies, so its runs must not compete.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
@@ -93,13 +153,16 @@ fn assert_conforms(revision: &str, scenario_count: usize) {
     let Some(installed) = installed(&scratch) else { return };
     let Some(mut command) = in_namespaces(&scratch) else { return };
     command.arg(support::bash()).arg(beside("run.sh")).arg(&installed).args([r#"exec "$SHELL" "$SERVER""#, revision]);
+    let scenarios = scenarios(&installed, revision, &which);
+    assert_eq!(scenarios.len(), scenario_count, "{scenarios:?}");
+    if which == Scenarios::Tasks {
+        command.args(&scenarios);
+    }
     let ran = scratch.run(command.env("SHELL", support::bash()).env("SERVER", beside("server.sh")), "");
     assert!(ran.status.success(), "{ran:#?}");
 
-    let required = required_scenarios(&installed, revision);
-    assert_eq!(required.len(), scenario_count, "{required:?}");
     let mut faults = Vec::new();
-    for scenario in required {
+    for scenario in scenarios {
         let checks = saved_checks(&scratch, &scenario).unwrap_or_else(|| panic!("{scenario} did not run: {ran:#?}"));
         let checks: Vec<_> = checks.iter().filter(|check| check["status"] != "INFO").collect();
         assert!(!checks.is_empty(), "{scenario} checked nothing");
@@ -113,10 +176,14 @@ fn is_accepted(check: &Value) -> bool {
     check["status"] == "SUCCESS" || ACCEPTED.iter().any(|(id, status)| check["id"] == *id && check["status"] == *status)
 }
 
-/// The `server` list in the suite's own file. The suite also runs others, which it does not score.
-fn required_scenarios(installed: &Path, revision: &str) -> Vec<String> {
+/// From the suite's own file: its `server` list, or the `tasks-*` among those that it does not score.
+fn scenarios(installed: &Path, revision: &str, which: &Scenarios) -> Vec<String> {
     let path = installed.join(format!("node_modules/@modelcontextprotocol/conformance/requirements/{revision}.yaml"));
     let text = fs::read_to_string(path).unwrap();
+    if *which == Scenarios::Tasks {
+        let unscored = text.lines().filter_map(|line| line.strip_prefix("  - scenario: "));
+        return unscored.filter(|name| name.starts_with("tasks-")).map(String::from).collect();
+    }
     let lines = text.lines().skip_while(|line| *line != "server:").skip(1);
     lines.map_while(|line| line.strip_prefix("  - ")).map(String::from).collect()
 }

@@ -187,6 +187,45 @@ tool_test_input_required_result_capabilities() {
     echo "Done."
 }
 
+# ---- Tasks ----
+
+needs_task='{"execution": {"taskSupport": "required"}}'
+
+mcp_tool greet "Greets at once" 'name Whom to greet'
+tool_greet() { echo "Hello, $name!"; }
+
+mcp_tool slow_compute "Sleeps, then answers" --background 'seconds:number How long' 'label=job Its name'
+tool_slow_compute() {
+    sleep "$seconds"
+    echo "Computed $label."
+}
+
+mcp_tool failing_job "Fails after a second" --background --entry "$needs_task"
+tool_failing_job() {
+    sleep 1
+    echo "The job failed."
+    return 1
+}
+
+mcp_tool protocol_error_job "Crashes" --background
+tool_protocol_error_job() { kill -KILL "$BASHPID"; }
+
+mcp_tool confirm_delete "Asks, and deletes nothing" --background 'filename=file What to ask about'
+tool_confirm_delete() {
+    mcp_request answer elicitation/create "$(form "Delete $filename?" confirm boolean)"
+    echo "Answer: $answer"
+}
+
+mcp_tool multi_input "Asks two things at once" --background
+tool_multi_input() {
+    mcp_request first elicitation/create "$(form "What is your name?" name)" \
+        second elicitation/create "$(form "Go on?" confirm boolean)"
+    echo "Answers: $first $second"
+}
+
+mcp_tool test_tool_with_task "Asks for a name, as a task" --background --entry "$needs_task"
+tool_test_tool_with_task() { tool_test_input_required_result_elicitation; }
+
 # ---- Prompts ----
 
 mcp_prompt test_simple_prompt "Has no arguments"
