@@ -11,6 +11,7 @@ mod fixture;
 mod lifecycle;
 mod mutations;
 mod notes_api;
+mod ops;
 mod plugin;
 mod schemas;
 
