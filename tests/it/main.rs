@@ -26,6 +26,7 @@ mod lookup;
 mod output;
 mod paths;
 mod patterns;
+mod porting;
 mod prompts;
 mod providers;
 mod reload;

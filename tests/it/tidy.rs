@@ -73,3 +73,61 @@ fn only_shell_knows_the_shims_names_and_only_sys_is_unsafe() {
     }
     assert!(files(&["src/main.rs"])[0].1.contains("#[allow(unsafe_code)]\nmod sys;"));
 }
+
+#[test]
+fn the_reference_has_every_function_setting_and_command() {
+    let reference = read("docs/reference.md");
+    let (shim, settings) = (read("shim/mcpserver_core.sh"), read("src/catalog/settings.rs"));
+    let functions = shim.lines().filter_map(|line| Some(line.split_once("() {")?.0));
+    let functions = functions.filter(|name| !name.starts_with("_mcp_") && !name.contains(' '));
+    let settings = settings.split("const NAMES: &str = \"").nth(1).unwrap().split('"').next().unwrap();
+    let settings = settings.split_whitespace().filter(|name| name.starts_with("MCP_"));
+    let help = Scratch::new().run_script("mcp_tool t T\nrun_mcp_cli help").stdout;
+    let commands = help.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let commands = commands.filter(|name| name.starts_with(char::is_lowercase) && *name != "t");
+    for names in [functions.collect::<Vec<_>>(), settings.collect(), commands.collect()] {
+        assert!(names.len() >= 8, "too few found: {names:?}\n{help}");
+        for name in names {
+            // An entry opens a table's row or a paragraph.
+            let mut entries = reference.lines().filter_map(|line| line.trim_start_matches("| ").strip_prefix('`'));
+            assert!(entries.any(|entry| entry.split([' ', '`']).next() == Some(name)), "no entry for {name}");
+        }
+    }
+}
+
+#[test]
+fn links_between_pages_resolve() {
+    let docs = Path::new(ROOT).join("docs").read_dir().unwrap();
+    let docs = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    let mut broken = Vec::new();
+    for page in docs.filter(|name| name.ends_with(".md")).chain(["README.md".into(), "CHANGELOG.md".into()]) {
+        let text = prose(&read(&page));
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let here = Path::new(ROOT).join(&page);
+            let target = if file.is_empty() { here } else { here.with_file_name(file) };
+            if !target.exists() || !anchor.is_empty() && !has_anchor(&target, anchor) {
+                broken.push(format!("{page}: {link}"));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+fn read(name: &str) -> String {
+    std::fs::read_to_string(Path::new(ROOT).join(name)).unwrap()
+}
+
+/// Markdown without its fenced code.
+fn prose(page: &str) -> String {
+    page.split("```").step_by(2).collect()
+}
+
+/// GitHub makes an anchor of a heading in lower case, with hyphens for spaces and no other punctuation.
+fn has_anchor(page: &Path, anchor: &str) -> bool {
+    prose(&std::fs::read_to_string(page).unwrap()).lines().filter(|line| line.starts_with('#')).any(|heading| {
+        let title = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        title.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "") == anchor
+    })
+}
