@@ -222,7 +222,7 @@ mod cli {
         const COMMANDS: [(&str, &str, &str); 8] = [
             ("serve", "", "Serve MCP on stdin and stdout"),
             ("list", "[--json]", "List the tools, resources and prompts"),
-            ("help", "[TOOL]", "Show this text, or a tool's flags"),
+            ("help", "[NAME]", "Show this text, or the flags of a tool or a prompt"),
             ("call", "TOOL [JSON | - | --flag VALUE...] [--json] [--yes]", "Call a tool"),
             ("read", "URI [--json] [--yes]", "Read a resource"),
             ("prompt", "NAME [--flag VALUE...] [--json] [--yes]", "Get a prompt"),
@@ -948,8 +948,10 @@ mod mcp {
             /// Those that have no result yet.
             requests: Map<String, Value>,
             results: Map<String, Value>,
-            /// The state or, with a request's key after it, that request's id.
-            secret: String,
+            /// With a request's key after it, that request's id.
+            id_prefix: String,
+            /// What the retry must show, once we have answered `input_required`.
+            state: Option<String>,
             /// Whether it has gone out as requests of ours.
             is_sent: bool,
         }
@@ -976,13 +978,22 @@ mod mcp {
                 if let Some(cause) = obstacle {
                     return self.engine.dispatcher.answer(call.invocation, Reply::Failed(cause));
                 }
-                self.put(index, OpenQuestion { requests, results: Map::new(), secret: String::new(), is_sent: false });
+                self.put(
+                    index,
+                    OpenQuestion {
+                        requests,
+                        results: Map::new(),
+                        id_prefix: sys::secret(),
+                        state: None,
+                        is_sent: false,
+                    },
+                );
             }
 
             /// Takes a response. One to no open request, such as a late or repeated one, is dropped.
             pub(super) fn hear_response(&mut self, id: &Value, outcome: Result<Value, Value>) {
-                let Some((secret, key)) = id.as_str().and_then(|id| id.split_once(':')) else { return };
-                let Some(index) = self.asking_with(secret) else { return };
+                let Some((prefix, key)) = id.as_str().and_then(|id| id.split_once(':')) else { return };
+                let Some(index) = self.asking(|question| question.id_prefix == prefix) else { return };
                 let Some(question) = self.pending[index].question.as_mut().filter(|question| question.is_sent) else {
                     return;
                 };
@@ -1083,13 +1094,14 @@ mod mcp {
             }
 
             fn put(&mut self, index: usize, mut question: OpenQuestion) {
-                question.secret = sys::secret();
                 let task = self.task_of(&self.pending[index]).map(|task| &self.tasks[task]);
-                let related =
-                    task.filter(|task| task.form == Form::Experimental).map(|task| json!({"taskId": task.id}));
+                let related = task
+                    .filter(|task| task.form == Form::Experimental || !task.waiters.is_empty())
+                    .map(|task| json!({"taskId": task.id}));
                 let call = &mut self.pending[index];
                 if let Some(slot) = call.slot.take_if(|_| call.client.revision == Revision::MODERN) {
-                    let result = json!({"resultType": "input_required", "inputRequests": question.requests, "requestState": question.secret});
+                    question.state = Some(sys::secret());
+                    let result = json!({"resultType": "input_required", "inputRequests": question.requests, "requestState": question.state});
                     self.reply(slot, Revision::MODERN, Ok(Body::typed(result)));
                 } else if call.slot.is_some() || related.is_some() {
                     for (key, request) in &question.requests {
@@ -1106,15 +1118,15 @@ mod mcp {
                 self.pending[index].question = Some(question);
             }
 
-            fn asking_with(&self, secret: &str) -> Option<usize> {
-                self.pending
-                    .iter()
-                    .position(|call| call.question.as_ref().is_some_and(|question| question.secret == secret))
+            fn asking(&self, is_meant: impl Fn(&OpenQuestion) -> bool) -> Option<usize> {
+                self.pending.iter().position(|call| call.question.as_ref().is_some_and(&is_meant))
             }
 
             /// The call that a retry is for, and the answers in it that were asked for.
             fn find_retried(&self, request: &Request) -> Result<(usize, Map<String, Value>), String> {
-                let index = request.params["requestState"].as_str().and_then(|secret| self.asking_with(secret));
+                let index = request.params["requestState"]
+                    .as_str()
+                    .and_then(|state| self.asking(|question| question.state.as_deref() == Some(state)));
                 let index = index.filter(|index| {
                     self.pending[*index].slot.is_none() && self.pending[*index].digest == digest(request)
                 });
@@ -1150,7 +1162,7 @@ mod mcp {
             }
 
             fn id(&self, key: &String) -> String {
-                format!("{}:{key}", self.secret)
+                format!("{}:{key}", self.id_prefix)
             }
         }
 
@@ -1772,7 +1784,6 @@ mod mcp {
         use super::revision::{self, Body, Revision};
         use super::server::Server;
         use super::slot::Slot;
-        use super::tasks::Form;
         use crate::catalog::result::Answer;
         use crate::dispatch::{Event, Handler, InvocationId, Step};
         use crate::shell::Level;
@@ -1824,8 +1835,13 @@ mod mcp {
                 }
             }
 
-            fn progress_notification(&self, Step { done, total, message }: Step) -> Option<String> {
-                let mut params = json!({"progressToken": self.progress_token.as_ref()?, "progress": done});
+            fn progress_notification(
+                &self,
+                Step { done, total, message }: Step,
+                lasting_token: Option<Value>,
+            ) -> Option<String> {
+                let token = self.slot.as_ref().and(self.progress_token.clone()).or(lasting_token)?;
+                let mut params = json!({"progressToken": token, "progress": done});
                 if let Some(total) = total {
                     params["total"] = total;
                 }
@@ -1882,12 +1898,11 @@ mod mcp {
                 match event {
                     Event::Progress(step) => {
                         let task = self.task_of(&self.pending[index]).map(|task| &mut self.tasks[task]);
-                        // In 2025-11-25, a task's token outlives its request.
-                        let is_heard = self.pending[index].slot.is_some()
-                            || task.as_ref().is_some_and(|task| task.form == Form::Experimental);
-                        task.into_iter()
-                            .for_each(|task| (task.progress, task.updated) = (Some(step.to_string()), clock::utc()));
-                        self.send(self.pending[index].progress_notification(step).filter(|_| is_heard));
+                        let lasting_token = task.and_then(|task| {
+                            (task.progress, task.updated) = (Some(step.to_string()), clock::utc());
+                            task.progress_token.clone()
+                        });
+                        self.send(self.pending[index].progress_notification(step, lasting_token));
                     }
                     Event::Log(level, message) => self.send(self.log_notification(index, level, &message)),
                     Event::ResourceChanged(uri) => self.send(self.subscriptions.updates_of(&uri)),
@@ -2197,6 +2212,7 @@ mod mcp {
         //!
         //! Each request is answered once, or not at all if it was cancelled.
 
+        use super::asking;
         use super::client::Client;
         use super::inbox::{Entry, Inbox, Need};
         use super::jsonrpc::{self, Message, Request, RpcError};
@@ -2207,7 +2223,6 @@ mod mcp {
         use super::subscriptions::Subscriptions;
         use super::tasks::Task;
         use super::trace::Trace;
-        use super::{asking, task_methods};
         use crate::catalog::Catalog;
         use crate::catalog::call::Terms;
         use crate::catalog::lint::LintReporter;
@@ -2464,12 +2479,7 @@ mod mcp {
                         self.start_task(handler, arguments, form, requester)
                     }
                     Ok(Response::WatchTask(task, wait)) => self.watch_task(&task, wait, requester),
-                    Ok(Response::TaskResult(task)) if self.call_of(task).is_some() => {
-                        self.tasks[task].waiters.push(requester.slot)
-                    }
-                    Ok(Response::TaskResult(task)) => {
-                        self.reply(requester.slot, revision, task_methods::related_result(&self.tasks[task], revision))
-                    }
+                    Ok(Response::TaskResult(task)) => self.await_task(task, requester.slot, revision),
                     Ok(Response::Open) => self.send(requester.slot.fill(None)),
                     Err(error) => self.reply(requester.slot, revision, Err(error)),
                 }
@@ -2990,8 +3000,15 @@ mod mcp {
                     ttl: null,
                     interval: POLL_INTERVAL_MS,
                 });
-                if let Some(step) = task.progress.as_ref().filter(|_| task.ending.is_none()) {
-                    fields["statusMessage"] = step.trim_end().into();
+                // Some clients show only this of a task that has failed.
+                let message = match &task.ending {
+                    None => task.progress.as_deref(),
+                    Some(Ending::Answered(Err(error))) => Some(&*error.message),
+                    Some(Ending::Answered(Ok(result))) if status == "failed" => result["content"][0]["text"].as_str(),
+                    Some(_) => None,
+                };
+                if let Some(message) = message {
+                    fields["statusMessage"] = text::clip(message.trim_end(), 2000).into();
                 }
                 fields
             }
@@ -3046,9 +3063,11 @@ mod mcp {
 
         use super::jsonrpc::RpcError;
         use super::pending::{Pending, Requester};
-        use super::revision::{self, Body};
+        use super::revision::{self, Body, Revision};
         use super::server::Server;
         use super::slot::Slot;
+        use super::task_methods;
+        use crate::catalog::Refusal;
         use crate::catalog::result::{Answer, error_result};
         use crate::catalog::task_tools::{STATUS, STOP};
         use crate::dispatch::{Handler, InvocationId};
@@ -3080,6 +3099,8 @@ mod mcp {
             pub form: Form,
             pub created: String,
             pub updated: String,
+            /// In 2025-11-25, that of its first request stays valid.
+            pub progress_token: Option<Value>,
             /// Its newest step.
             pub progress: Option<String>,
             /// None while it runs.
@@ -3116,7 +3137,9 @@ mod mcp {
                 }
                 let call = self.invoke(handler, arguments, requester);
                 let (invocation, slot) = (call.invocation, call.slot.take_if(|_| form != Form::Tools));
+                let progress_token = call.progress_token.clone().filter(|_| form == Form::Experimental);
                 self.tasks.push(Task {
+                    progress_token,
                     id: sys::secret(),
                     invocation,
                     form,
@@ -3131,7 +3154,7 @@ mod mcp {
                 });
                 if let Some(slot) = slot {
                     let fields = self.describe_task(self.tasks.len() - 1, revision);
-                    self.reply(slot, revision, Ok(super::task_methods::created(fields, form)));
+                    self.reply(slot, revision, Ok(task_methods::created(fields, form)));
                 }
             }
 
@@ -3164,6 +3187,17 @@ mod mcp {
                 self.put_held_question(index);
             }
 
+            /// `tasks/result`.
+            pub(super) fn await_task(&mut self, task: usize, slot: Slot, revision: Revision) {
+                match self.call_of(task).filter(|_| self.tasks[task].ending.is_none()) {
+                    Some(index) => {
+                        self.tasks[task].waiters.push(slot);
+                        self.put_held_question(index);
+                    }
+                    None => self.reply(slot, revision, task_methods::related_result(&self.tasks[task], revision)),
+                }
+            }
+
             pub(super) fn cancel_task(&mut self, task: usize) {
                 if let Some(index) = self.call_of(task).filter(|_| self.tasks[task].ending.is_none()) {
                     (self.tasks[task].ending, self.tasks[task].updated) = (Some(Ending::Cancelled), clock::utc());
@@ -3181,18 +3215,14 @@ mod mcp {
                     .map(|answer| Ending::Answered(answer.map_err(|refusal| call.client.revision.error(refusal))));
                 (task.ending, task.updated) = (task.ending.or(answered).or(Some(Ending::Cancelled)), clock::utc());
                 for slot in std::mem::take(&mut task.waiters) {
-                    self.reply(
-                        slot,
-                        call.client.revision,
-                        super::task_methods::related_result(&task, call.client.revision),
-                    );
+                    self.reply(slot, call.client.revision, task_methods::related_result(&task, call.client.revision));
                 }
                 let result = call.slot.as_ref().filter(|_| !self.is_stopping()).map(|_| task.result());
                 // At the back, so that the results are in the order of their ending.
                 self.tasks.push(task);
                 let ended: Vec<_> = (0..self.tasks.len()).filter(|task| self.call_of(*task).is_none()).collect();
                 ended.first().filter(|_| ended.len() > MAX_RESULTS).map(|oldest| self.tasks.remove(*oldest));
-                result.map(|result| result.map_err(|error| crate::catalog::Refusal::Internal(error.message)))
+                result.map(|result| result.map_err(|error| Refusal::Internal(error.message)))
             }
 
             /// Answers the requests that have waited long enough.

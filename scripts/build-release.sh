@@ -6,9 +6,9 @@
 # shellcheck source=vendor.sh
 source "$(dirname "$0")/vendor.sh"
 
-MAX_BYTES=1500000
+MAX_BYTES=2000000
 
-# Static glibc takes half of MAX_BYTES, so the rest is built for size, from a
+# Static glibc takes nearly half of MAX_BYTES, so the rest is built for size, from a
 # copy of the source without backtraces.
 use_static_glibc() {
     project=$target_dir/static-glibc

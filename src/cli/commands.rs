@@ -16,7 +16,7 @@ use std::rc::Rc;
 const COMMANDS: [(&str, &str, &str); 8] = [
     ("serve", "", "Serve MCP on stdin and stdout"),
     ("list", "[--json]", "List the tools, resources and prompts"),
-    ("help", "[TOOL]", "Show this text, or a tool's flags"),
+    ("help", "[NAME]", "Show this text, or the flags of a tool or a prompt"),
     ("call", "TOOL [JSON | - | --flag VALUE...] [--json] [--yes]", "Call a tool"),
     ("read", "URI [--json] [--yes]", "Read a resource"),
     ("prompt", "NAME [--flag VALUE...] [--json] [--yes]", "Get a prompt"),

@@ -24,8 +24,10 @@ pub struct OpenQuestion {
     /// Those that have no result yet.
     requests: Map<String, Value>,
     results: Map<String, Value>,
-    /// The state or, with a request's key after it, that request's id.
-    secret: String,
+    /// With a request's key after it, that request's id.
+    id_prefix: String,
+    /// What the retry must show, once we have answered `input_required`.
+    state: Option<String>,
     /// Whether it has gone out as requests of ours.
     is_sent: bool,
 }
@@ -49,13 +51,16 @@ impl Server<'_> {
         if let Some(cause) = obstacle {
             return self.engine.dispatcher.answer(call.invocation, Reply::Failed(cause));
         }
-        self.put(index, OpenQuestion { requests, results: Map::new(), secret: String::new(), is_sent: false });
+        self.put(
+            index,
+            OpenQuestion { requests, results: Map::new(), id_prefix: sys::secret(), state: None, is_sent: false },
+        );
     }
 
     /// Takes a response. One to no open request, such as a late or repeated one, is dropped.
     pub(super) fn hear_response(&mut self, id: &Value, outcome: Result<Value, Value>) {
-        let Some((secret, key)) = id.as_str().and_then(|id| id.split_once(':')) else { return };
-        let Some(index) = self.asking_with(secret) else { return };
+        let Some((prefix, key)) = id.as_str().and_then(|id| id.split_once(':')) else { return };
+        let Some(index) = self.asking(|question| question.id_prefix == prefix) else { return };
         let Some(question) = self.pending[index].question.as_mut().filter(|question| question.is_sent) else { return };
         let Some(request) = question.requests.shift_remove(key) else { return };
         let reply = match outcome {
@@ -143,12 +148,14 @@ impl Server<'_> {
     }
 
     fn put(&mut self, index: usize, mut question: OpenQuestion) {
-        question.secret = sys::secret();
         let task = self.task_of(&self.pending[index]).map(|task| &self.tasks[task]);
-        let related = task.filter(|task| task.form == Form::Experimental).map(|task| json!({"taskId": task.id}));
+        let related = task
+            .filter(|task| task.form == Form::Experimental || !task.waiters.is_empty())
+            .map(|task| json!({"taskId": task.id}));
         let call = &mut self.pending[index];
         if let Some(slot) = call.slot.take_if(|_| call.client.revision == Revision::MODERN) {
-            let result = json!({"resultType": "input_required", "inputRequests": question.requests, "requestState": question.secret});
+            question.state = Some(sys::secret());
+            let result = json!({"resultType": "input_required", "inputRequests": question.requests, "requestState": question.state});
             self.reply(slot, Revision::MODERN, Ok(Body::typed(result)));
         } else if call.slot.is_some() || related.is_some() {
             for (key, request) in &question.requests {
@@ -163,13 +170,15 @@ impl Server<'_> {
         self.pending[index].question = Some(question);
     }
 
-    fn asking_with(&self, secret: &str) -> Option<usize> {
-        self.pending.iter().position(|call| call.question.as_ref().is_some_and(|question| question.secret == secret))
+    fn asking(&self, is_meant: impl Fn(&OpenQuestion) -> bool) -> Option<usize> {
+        self.pending.iter().position(|call| call.question.as_ref().is_some_and(&is_meant))
     }
 
     /// The call that a retry is for, and the answers in it that were asked for.
     fn find_retried(&self, request: &Request) -> Result<(usize, Map<String, Value>), String> {
-        let index = request.params["requestState"].as_str().and_then(|secret| self.asking_with(secret));
+        let index = request.params["requestState"]
+            .as_str()
+            .and_then(|state| self.asking(|question| question.state.as_deref() == Some(state)));
         let index =
             index.filter(|index| self.pending[*index].slot.is_none() && self.pending[*index].digest == digest(request));
         let index = index.ok_or("the requestState is unknown, used or expired, or belongs to another request")?;
@@ -203,7 +212,7 @@ impl OpenQuestion {
     }
 
     fn id(&self, key: &String) -> String {
-        format!("{}:{key}", self.secret)
+        format!("{}:{key}", self.id_prefix)
     }
 }
 

@@ -6,7 +6,6 @@ use super::jsonrpc::{self, RpcError};
 use super::revision::{self, Body, Revision};
 use super::server::Server;
 use super::slot::Slot;
-use super::tasks::Form;
 use crate::catalog::result::Answer;
 use crate::dispatch::{Event, Handler, InvocationId, Step};
 use crate::shell::Level;
@@ -57,8 +56,13 @@ impl Pending {
         }
     }
 
-    fn progress_notification(&self, Step { done, total, message }: Step) -> Option<String> {
-        let mut params = json!({"progressToken": self.progress_token.as_ref()?, "progress": done});
+    fn progress_notification(
+        &self,
+        Step { done, total, message }: Step,
+        lasting_token: Option<Value>,
+    ) -> Option<String> {
+        let token = self.slot.as_ref().and(self.progress_token.clone()).or(lasting_token)?;
+        let mut params = json!({"progressToken": token, "progress": done});
         if let Some(total) = total {
             params["total"] = total;
         }
@@ -112,12 +116,11 @@ impl Server<'_> {
         match event {
             Event::Progress(step) => {
                 let task = self.task_of(&self.pending[index]).map(|task| &mut self.tasks[task]);
-                // In 2025-11-25, a task's token outlives its request.
-                let is_heard = self.pending[index].slot.is_some()
-                    || task.as_ref().is_some_and(|task| task.form == Form::Experimental);
-                task.into_iter()
-                    .for_each(|task| (task.progress, task.updated) = (Some(step.to_string()), clock::utc()));
-                self.send(self.pending[index].progress_notification(step).filter(|_| is_heard));
+                let lasting_token = task.and_then(|task| {
+                    (task.progress, task.updated) = (Some(step.to_string()), clock::utc());
+                    task.progress_token.clone()
+                });
+                self.send(self.pending[index].progress_notification(step, lasting_token));
             }
             Event::Log(level, message) => self.send(self.log_notification(index, level, &message)),
             Event::ResourceChanged(uri) => self.send(self.subscriptions.updates_of(&uri)),

@@ -2,6 +2,7 @@
 //!
 //! Each request is answered once, or not at all if it was cancelled.
 
+use super::asking;
 use super::client::Client;
 use super::inbox::{Entry, Inbox, Need};
 use super::jsonrpc::{self, Message, Request, RpcError};
@@ -12,7 +13,6 @@ use super::slot::Slot;
 use super::subscriptions::Subscriptions;
 use super::tasks::Task;
 use super::trace::Trace;
-use super::{asking, task_methods};
 use crate::catalog::Catalog;
 use crate::catalog::call::Terms;
 use crate::catalog::lint::LintReporter;
@@ -262,12 +262,7 @@ impl<'a> Server<'a> {
             Ok(Response::Invoke(handler, arguments)) => _ = self.invoke(handler, arguments, requester),
             Ok(Response::StartTask(handler, arguments, form)) => self.start_task(handler, arguments, form, requester),
             Ok(Response::WatchTask(task, wait)) => self.watch_task(&task, wait, requester),
-            Ok(Response::TaskResult(task)) if self.call_of(task).is_some() => {
-                self.tasks[task].waiters.push(requester.slot)
-            }
-            Ok(Response::TaskResult(task)) => {
-                self.reply(requester.slot, revision, task_methods::related_result(&self.tasks[task], revision))
-            }
+            Ok(Response::TaskResult(task)) => self.await_task(task, requester.slot, revision),
             Ok(Response::Open) => self.send(requester.slot.fill(None)),
             Err(error) => self.reply(requester.slot, revision, Err(error)),
         }

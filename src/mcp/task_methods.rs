@@ -100,8 +100,15 @@ impl Server<'_> {
             ttl: null,
             interval: POLL_INTERVAL_MS,
         });
-        if let Some(step) = task.progress.as_ref().filter(|_| task.ending.is_none()) {
-            fields["statusMessage"] = step.trim_end().into();
+        // Some clients show only this of a task that has failed.
+        let message = match &task.ending {
+            None => task.progress.as_deref(),
+            Some(Ending::Answered(Err(error))) => Some(&*error.message),
+            Some(Ending::Answered(Ok(result))) if status == "failed" => result["content"][0]["text"].as_str(),
+            Some(_) => None,
+        };
+        if let Some(message) = message {
+            fields["statusMessage"] = text::clip(message.trim_end(), 2000).into();
         }
         fields
     }

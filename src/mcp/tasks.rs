@@ -5,9 +5,11 @@
 
 use super::jsonrpc::RpcError;
 use super::pending::{Pending, Requester};
-use super::revision::{self, Body};
+use super::revision::{self, Body, Revision};
 use super::server::Server;
 use super::slot::Slot;
+use super::task_methods;
+use crate::catalog::Refusal;
 use crate::catalog::result::{Answer, error_result};
 use crate::catalog::task_tools::{STATUS, STOP};
 use crate::dispatch::{Handler, InvocationId};
@@ -39,6 +41,8 @@ pub struct Task {
     pub form: Form,
     pub created: String,
     pub updated: String,
+    /// In 2025-11-25, that of its first request stays valid.
+    pub progress_token: Option<Value>,
     /// Its newest step.
     pub progress: Option<String>,
     /// None while it runs.
@@ -75,7 +79,9 @@ impl Server<'_> {
         }
         let call = self.invoke(handler, arguments, requester);
         let (invocation, slot) = (call.invocation, call.slot.take_if(|_| form != Form::Tools));
+        let progress_token = call.progress_token.clone().filter(|_| form == Form::Experimental);
         self.tasks.push(Task {
+            progress_token,
             id: sys::secret(),
             invocation,
             form,
@@ -90,7 +96,7 @@ impl Server<'_> {
         });
         if let Some(slot) = slot {
             let fields = self.describe_task(self.tasks.len() - 1, revision);
-            self.reply(slot, revision, Ok(super::task_methods::created(fields, form)));
+            self.reply(slot, revision, Ok(task_methods::created(fields, form)));
         }
     }
 
@@ -123,6 +129,17 @@ impl Server<'_> {
         self.put_held_question(index);
     }
 
+    /// `tasks/result`.
+    pub(super) fn await_task(&mut self, task: usize, slot: Slot, revision: Revision) {
+        match self.call_of(task).filter(|_| self.tasks[task].ending.is_none()) {
+            Some(index) => {
+                self.tasks[task].waiters.push(slot);
+                self.put_held_question(index);
+            }
+            None => self.reply(slot, revision, task_methods::related_result(&self.tasks[task], revision)),
+        }
+    }
+
     pub(super) fn cancel_task(&mut self, task: usize) {
         if let Some(index) = self.call_of(task).filter(|_| self.tasks[task].ending.is_none()) {
             (self.tasks[task].ending, self.tasks[task].updated) = (Some(Ending::Cancelled), clock::utc());
@@ -140,14 +157,14 @@ impl Server<'_> {
             answer.map(|answer| Ending::Answered(answer.map_err(|refusal| call.client.revision.error(refusal))));
         (task.ending, task.updated) = (task.ending.or(answered).or(Some(Ending::Cancelled)), clock::utc());
         for slot in std::mem::take(&mut task.waiters) {
-            self.reply(slot, call.client.revision, super::task_methods::related_result(&task, call.client.revision));
+            self.reply(slot, call.client.revision, task_methods::related_result(&task, call.client.revision));
         }
         let result = call.slot.as_ref().filter(|_| !self.is_stopping()).map(|_| task.result());
         // At the back, so that the results are in the order of their ending.
         self.tasks.push(task);
         let ended: Vec<_> = (0..self.tasks.len()).filter(|task| self.call_of(*task).is_none()).collect();
         ended.first().filter(|_| ended.len() > MAX_RESULTS).map(|oldest| self.tasks.remove(*oldest));
-        result.map(|result| result.map_err(|error| crate::catalog::Refusal::Internal(error.message)))
+        result.map(|result| result.map_err(|error| Refusal::Internal(error.message)))
     }
 
     /// Answers the requests that have waited long enough.

@@ -39,6 +39,7 @@ mod settings;
 mod shutdown;
 mod stray_output;
 mod streams;
+mod subscriptions;
 mod tasks;
 mod tidy;
 mod traps;

@@ -124,6 +124,24 @@ fn a_question_waits_for_the_next_look() {
 }
 
 #[test]
+fn the_tools_and_the_methods_of_2025_11_25_follow_the_same_task() {
+    let mut client = with_tasks(ERAS[0]);
+    let task = json!({"taskId": detach(&mut client, "await go; mcp_confirm Sure; echo confirmed").0});
+    client.scratch.write("go", "");
+    await_status(&mut client, &task, "input_required");
+    client.send("tasks/result", task);
+    let asked = client.question(Value::Null);
+    assert_eq!(text(&client.conclude(&asked, yes())), "confirmed");
+
+    let mut params = building("await step; mcp_progress 1");
+    (params["task"], params["_meta"]) = (json!({}), json!({"progressToken": "first"}));
+    let id = client.request("tools/call", params)["result"]["task"]["taskId"].take();
+    client.request("tools/call", status(&id, 0));
+    client.scratch.write("step", "");
+    assert_eq!(client.server.receive()["params"]["progressToken"], "first");
+}
+
+#[test]
 fn a_task_of_2025_11_25_gives_its_result_when_asked() {
     let mut client = with_tasks(ERAS[0]);
     let task = create(&mut client, "await go; mcp_confirm Sure; echo no; false");
@@ -135,7 +153,8 @@ fn a_task_of_2025_11_25_gives_its_result_when_asked() {
     let reply = client.conclude(&asked, yes());
     assert_holds(&error_text(&reply), "no\n[exit status 1");
     assert_eq!(client.request("tasks/result", task.clone())["result"], reply["result"]);
-    assert_eq!(client.request("tasks/list", json!({}))["result"]["tasks"][0]["status"], "failed");
+    let listed = client.request("tasks/list", json!({}))["result"]["tasks"][0].take();
+    assert_eq!((&listed["status"], &listed["statusMessage"]), (&json!("failed"), &json!(error_text(&reply))));
     assert_eq!(client.request("tasks/cancel", task)["error"]["code"], -32602);
 
     let task = create(&mut client, "sleep 600");
@@ -157,6 +176,8 @@ fn a_task_of_the_extension_holds_its_question_and_its_result() {
         keys.iter()
             .for_each(|stale| assert!(client.request("tasks/update", update(stale, yes()))["result"].is_object()));
         assert_eq!(client.request("tasks/update", update(key, json!({"action": "yes"})))["error"]["code"], -32602);
+        // Putting the question in another way changes no key.
+        client.ask(status(&task["taskId"], 0));
         assert_eq!(client.request("tasks/get", task.clone())["result"]["inputRequests"], requests);
         client.request("tasks/update", update(key, yes()));
         keys.push(key.clone());

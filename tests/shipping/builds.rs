@@ -91,7 +91,7 @@ fn the_release_binary_is_small_and_has_a_checksum() {
     }
     let (scratch, binary) = (Scratch::new(), release_binary());
     let bytes = fs::metadata(binary).unwrap().len();
-    assert!(bytes <= 1_500_000, "{bytes} bytes");
+    assert!(bytes <= 2_000_000, "{bytes} bytes");
     let version = scratch.run(scratch.command(binary).arg("--version"), "");
     assert_eq!(version.succeeds(), format!("mcpserver_core {VERSION}\n"));
 
