@@ -5088,7 +5088,7 @@ mod catalog {
                             outcome.stdout.whole().ok_or_else(|| failed("its content is too large to send."))?;
                         let cut =
                             media::as_text(bytes).and_then(|text| Capture::shorten(text, fit.printed, usize::MAX));
-                        Ok(contents(uri, cut.as_ref().map_or(bytes, String::as_bytes), mime.as_deref()))
+                        Ok(contents(uri, cut.map_or_else(|| bytes.to_vec(), String::into_bytes), mime.as_deref()))
                     }
                     Product::Prompt => {
                         let printed = Some(fit.text(outcome.stdout)).filter(|text| !text.is_empty());
@@ -5110,7 +5110,7 @@ mod catalog {
         }
 
         /// The result of `resources/read`.
-        pub(super) fn contents(uri: &str, bytes: &[u8], mime: Option<&str>) -> Value {
+        pub(super) fn contents(uri: &str, bytes: Vec<u8>, mime: Option<&str>) -> Value {
             // Piece by piece, since `json!` would copy the content.
             let mut result = json!({"contents": [null]});
             result["contents"][0] = media::contents(uri, bytes, mime);
@@ -6105,7 +6105,7 @@ mod catalog {
                     let named =
                         values.first().map(Path::new).or(resource.file.as_deref()).and_then(media::type_by_name);
                     let mime = resource.mime().or(named).or(media::type_by_name(&path));
-                    return Ok(Found::Result(function::contents(uri, &bytes, mime)));
+                    return Ok(Found::Result(function::contents(uri, bytes, mime)));
                 }
                 let variables = resource.template.variables.iter().zip(values);
                 if let Some((name, _)) =
@@ -7418,7 +7418,7 @@ mod exec {
             }
             let bytes = read_start(path)
                 .map_err(|error| format!("cannot read {}: {}", path.display(), text::reason(&error)))?;
-            let line = json::text(&block(path, &bytes, mime, uri)) + "\n";
+            let line = json::text(&block(path, bytes, mime, uri)) + "\n";
             let refusal = format!(
                 "{} is too large to attach; a reply holds under 10 MiB, and base64 adds a third.",
                 path.display()
@@ -7469,13 +7469,13 @@ mod exec {
             Ok(bytes)
         }
 
-        fn block(path: &Path, bytes: &[u8], mime: Option<&str>, uri: Option<&str>) -> Value {
+        fn block(path: &Path, bytes: Vec<u8>, mime: Option<&str>, uri: Option<&str>) -> Value {
             let named = mime.or(media::type_by_name(path));
             // A host passes an image on to its model, which refuses the whole conversation if the type is wrong.
-            match (media::image_type(bytes).filter(|_| mime.is_none_or(|mime| mime.starts_with("image/"))), named) {
-                (Some(mime), _) => json!({"type": "image", "data": media::base64(bytes), "mimeType": mime}),
+            match (media::image_type(&bytes).filter(|_| mime.is_none_or(|mime| mime.starts_with("image/"))), named) {
+                (Some(mime), _) => json!({"type": "image", "data": media::base64(&bytes), "mimeType": mime}),
                 (_, Some(mime)) if mime.starts_with("audio/") => {
-                    json!({"type": "audio", "data": media::base64(bytes), "mimeType": mime})
+                    json!({"type": "audio", "data": media::base64(&bytes), "mimeType": mime})
                 }
                 _ => {
                     let own = || {
@@ -9371,6 +9371,8 @@ mod exec {
             let input = text::decode(&bytes);
             // A lone newline is what `echo` and `<<<` make of nothing.
             let input = Some(input.trim_start_matches('\u{feff}')).filter(|input| *input != "\n").unwrap_or_default();
+            // Empty lines at the end can be no rows of several fields.
+            let input = if fields.len() > 1 { input.trim_end_matches(['\r', '\n']) } else { input };
             let mut rows = String::new();
             for (index, line) in input.lines().enumerate() {
                 let row = row(line, &fields)
@@ -14973,17 +14975,21 @@ mod util {
         }
 
         /// A resource's contents: text if they are UTF-8, and else a blob. The bytes overrule a `named` type of image.
-        pub fn contents(uri: &str, bytes: &[u8], named: Option<&str>) -> Value {
-            let text = as_text(bytes);
+        pub fn contents(uri: &str, bytes: Vec<u8>, named: Option<&str>) -> Value {
             let is_checkable =
                 |mime: &&str| matches!(mime.strip_prefix("image/"), Some("png" | "jpeg" | "jpg" | "gif" | "webp"));
-            let plain = if text.is_some() { "text/plain" } else { "application/octet-stream" };
-            let mime = named.filter(|mime| !is_checkable(mime)).or(image_type(bytes)).unwrap_or(plain);
-            let mut contents = json!({"uri": uri, "mimeType": mime});
-            match text {
-                Some(text) => contents["text"] = text.into(),
-                None => contents["blob"] = base64(bytes).into(),
-            }
+            let mime = named.filter(|mime| !is_checkable(mime)).or(image_type(&bytes));
+            let text = if bytes.contains(&0) {
+                Err(bytes)
+            } else {
+                String::from_utf8(bytes).map_err(|error| error.into_bytes())
+            };
+            let (plain, key, content) = match text {
+                Ok(text) => ("text/plain", "text", text),
+                Err(bytes) => ("application/octet-stream", "blob", base64(&bytes)),
+            };
+            let mut contents = json!({"uri": uri, "mimeType": mime.unwrap_or(plain)});
+            contents[key] = content.into();
             contents
         }
 

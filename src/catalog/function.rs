@@ -73,7 +73,7 @@ impl FunctionCall {
             Product::Resource { uri, mime } => {
                 let bytes = outcome.stdout.whole().ok_or_else(|| failed("its content is too large to send."))?;
                 let cut = media::as_text(bytes).and_then(|text| Capture::shorten(text, fit.printed, usize::MAX));
-                Ok(contents(uri, cut.as_ref().map_or(bytes, String::as_bytes), mime.as_deref()))
+                Ok(contents(uri, cut.map_or_else(|| bytes.to_vec(), String::into_bytes), mime.as_deref()))
             }
             Product::Prompt => {
                 let printed = Some(fit.text(outcome.stdout)).filter(|text| !text.is_empty());
@@ -95,7 +95,7 @@ impl FunctionCall {
 }
 
 /// The result of `resources/read`.
-pub(super) fn contents(uri: &str, bytes: &[u8], mime: Option<&str>) -> Value {
+pub(super) fn contents(uri: &str, bytes: Vec<u8>, mime: Option<&str>) -> Value {
     // Piece by piece, since `json!` would copy the content.
     let mut result = json!({"contents": [null]});
     result["contents"][0] = media::contents(uri, bytes, mime);

@@ -153,7 +153,7 @@ impl Catalog {
             // A link has the type that it is listed with, or else its target's.
             let named = values.first().map(Path::new).or(resource.file.as_deref()).and_then(media::type_by_name);
             let mime = resource.mime().or(named).or(media::type_by_name(&path));
-            return Ok(Found::Result(function::contents(uri, &bytes, mime)));
+            return Ok(Found::Result(function::contents(uri, bytes, mime)));
         }
         let variables = resource.template.variables.iter().zip(values);
         if let Some((name, _)) = variables.clone().find(|(_, value)| value.split('/').any(|segment| segment == "..")) {

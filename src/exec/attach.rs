@@ -18,7 +18,7 @@ pub fn add(call_dir: Option<&Path>, path: &Path, mime: Option<&str>, uri: Option
     }
     let bytes =
         read_start(path).map_err(|error| format!("cannot read {}: {}", path.display(), text::reason(&error)))?;
-    let line = json::text(&block(path, &bytes, mime, uri)) + "\n";
+    let line = json::text(&block(path, bytes, mime, uri)) + "\n";
     let refusal =
         format!("{} is too large to attach; a reply holds under 10 MiB, and base64 adds a third.", path.display());
     let fits = (line.len() as u64) < TOO_MUCH;
@@ -67,13 +67,13 @@ fn read_start(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn block(path: &Path, bytes: &[u8], mime: Option<&str>, uri: Option<&str>) -> Value {
+fn block(path: &Path, bytes: Vec<u8>, mime: Option<&str>, uri: Option<&str>) -> Value {
     let named = mime.or(media::type_by_name(path));
     // A host passes an image on to its model, which refuses the whole conversation if the type is wrong.
-    match (media::image_type(bytes).filter(|_| mime.is_none_or(|mime| mime.starts_with("image/"))), named) {
-        (Some(mime), _) => json!({"type": "image", "data": media::base64(bytes), "mimeType": mime}),
+    match (media::image_type(&bytes).filter(|_| mime.is_none_or(|mime| mime.starts_with("image/"))), named) {
+        (Some(mime), _) => json!({"type": "image", "data": media::base64(&bytes), "mimeType": mime}),
         (_, Some(mime)) if mime.starts_with("audio/") => {
-            json!({"type": "audio", "data": media::base64(bytes), "mimeType": mime})
+            json!({"type": "audio", "data": media::base64(&bytes), "mimeType": mime})
         }
         _ => {
             let own = || {

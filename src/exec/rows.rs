@@ -25,6 +25,8 @@ pub fn convert(specs: &[&str]) -> Result<String, (u8, String)> {
     let input = text::decode(&bytes);
     // A lone newline is what `echo` and `<<<` make of nothing.
     let input = Some(input.trim_start_matches('\u{feff}')).filter(|input| *input != "\n").unwrap_or_default();
+    // Empty lines at the end can be no rows of several fields.
+    let input = if fields.len() > 1 { input.trim_end_matches(['\r', '\n']) } else { input };
     let mut rows = String::new();
     for (index, line) in input.lines().enumerate() {
         let row = row(line, &fields)

@@ -15,17 +15,18 @@ pub fn type_by_name(path: &Path) -> Option<&'static str> {
 }
 
 /// A resource's contents: text if they are UTF-8, and else a blob. The bytes overrule a `named` type of image.
-pub fn contents(uri: &str, bytes: &[u8], named: Option<&str>) -> Value {
-    let text = as_text(bytes);
+pub fn contents(uri: &str, bytes: Vec<u8>, named: Option<&str>) -> Value {
     let is_checkable =
         |mime: &&str| matches!(mime.strip_prefix("image/"), Some("png" | "jpeg" | "jpg" | "gif" | "webp"));
-    let plain = if text.is_some() { "text/plain" } else { "application/octet-stream" };
-    let mime = named.filter(|mime| !is_checkable(mime)).or(image_type(bytes)).unwrap_or(plain);
-    let mut contents = json!({"uri": uri, "mimeType": mime});
-    match text {
-        Some(text) => contents["text"] = text.into(),
-        None => contents["blob"] = base64(bytes).into(),
-    }
+    let mime = named.filter(|mime| !is_checkable(mime)).or(image_type(&bytes));
+    let text =
+        if bytes.contains(&0) { Err(bytes) } else { String::from_utf8(bytes).map_err(|error| error.into_bytes()) };
+    let (plain, key, content) = match text {
+        Ok(text) => ("text/plain", "text", text),
+        Err(bytes) => ("application/octet-stream", "blob", base64(&bytes)),
+    };
+    let mut contents = json!({"uri": uri, "mimeType": mime.unwrap_or(plain)});
+    contents[key] = content.into();
     contents
 }
 

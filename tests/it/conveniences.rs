@@ -30,7 +30,8 @@ fn returns_builds_an_output_schema_that_is_enforced() {
 fn rows_are_typed_and_a_line_that_does_not_fit_is_named() {
     let cases = [
         ("a", "", 0, "[]"),
-        ("a b", "\n", 0, "[]"),
+        ("a", "\n", 0, "[]"),
+        ("a b", "1\t\r\n\r\n\n", 0, r#"[{"a":"1","b":""}]"#),
         ("a b:integer", "\u{feff} x\t 007\r\n\t-1", 0, r#"[{"a":" x","b":7},{"a":"","b":-1}]"#),
         ("a:number b:boolean c:json", "-.5\t0\t[null]\n", 0, r#"[{"a":-0.5,"b":false,"c":[null]}]"#),
         ("a:integer 'b:integer?'", "12345678901234567890123\t\n", 0, r#"[{"a":12345678901234567890123}]"#),
