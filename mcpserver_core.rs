@@ -223,9 +223,9 @@ mod cli {
             ("serve", "", "Serve MCP on stdin and stdout"),
             ("list", "[--json]", "List the tools, resources and prompts"),
             ("help", "[NAME]", "Show this text, or the flags of a tool or a prompt"),
-            ("call", "TOOL [JSON | - | --flag VALUE...] [--json] [--yes]", "Call a tool"),
-            ("read", "URI [--json] [--yes]", "Read a resource"),
-            ("prompt", "NAME [--flag VALUE...] [--json] [--yes]", "Get a prompt"),
+            ("call", "TOOL [JSON | - | --flag VALUE...] [--json] [--yes | --no]", "Call a tool"),
+            ("read", "URI [--json] [--yes | --no]", "Read a resource"),
+            ("prompt", "NAME [--flag VALUE...] [--json] [--yes | --no]", "Get a prompt"),
             ("check", "", "Find the faults in this server"),
             ("config", "HOST", "Print the set-up for claude, codex, gemini, cursor, vscode or mcpb"),
         ];
@@ -239,7 +239,7 @@ mod cli {
             if let Some(error) = engine.dispatcher.catalog.list_error().filter(|_| words != ["check"]) {
                 log::raw(format!("{script}: {error}\n"));
             }
-            let is_ours = |word: &str| matches!(word, "--json" | "--yes");
+            let is_ours = |word: &str| matches!(word, "--json" | "--yes" | "--no");
             let mut cli = Cli { engine, script };
             let status = match words[..] {
                 []
@@ -304,7 +304,7 @@ mod cli {
 
             fn describe(&mut self, tool: &Tool) -> u8 {
                 let usage = format!(
-                    "Usage: {} {} {} [JSON | - | FLAGS] [--json]\n",
+                    "Usage: {} {} {} [JSON | - | FLAGS] [--json] [--yes | --no]\n",
                     self.script,
                     tool.stands_for.unwrap_or("call"),
                     tool.name
@@ -396,7 +396,7 @@ mod cli {
                 }
                 let (as_json, person) = (
                     given.wants_json || ours.contains(&"--json"),
-                    Person::new(given.confirms_all || ours.contains(&"--yes")),
+                    Person::new(ours.iter().copied().fold(given.confirmation, flags::confirmation)),
                 );
                 let arguments = self.arguments(given)?;
                 let result = match self.answer(command, name, arguments, &person) {
@@ -525,7 +525,8 @@ mod cli {
             pub document: Option<&'a str>,
             pub wants_json: bool,
             pub wants_help: bool,
-            pub confirms_all: bool,
+            /// The answer to every confirmation. `--no` wins over `--yes`.
+            pub confirmation: Option<bool>,
         }
 
         pub fn parse<'a>(schema: &Value, words: &[&'a str]) -> Result<Given<'a>, String> {
@@ -555,9 +556,9 @@ mod cli {
                         text = Some("false");
                         (*name, forms.clone())
                     }
-                    _ if matches!(word, "--json" | "--yes" | "--help" | "-h") => {
+                    _ if matches!(word, "--json" | "--yes" | "--no" | "--help" | "-h") => {
                         given.wants_json |= word == "--json";
-                        given.confirms_all |= word == "--yes";
+                        given.confirmation = confirmation(given.confirmation, word);
                         given.wants_help |= matches!(word, "--help" | "-h");
                         continue;
                     }
@@ -694,6 +695,15 @@ mod cli {
             let listed = choices(forms).find(|choice| json::plain(choice) == text).cloned();
             listed.or_else(|| json::parse(text).ok().filter(fits)).unwrap_or_else(|| text.into())
         }
+
+        /// The answer to every confirmation, once this word too has been read.
+        pub fn confirmation(so_far: Option<bool>, word: &str) -> Option<bool> {
+            match word {
+                "--no" => Some(false),
+                "--yes" => so_far.or(Some(true)),
+                _ => so_far,
+            }
+        }
     }
 
     pub mod functions {
@@ -822,16 +832,17 @@ mod cli {
         pub struct Person {
             /// We have no controlling terminal, so this is the script's stdin or stderr.
             terminal: Option<File>,
-            confirms_all: bool,
+            /// From `--yes` or `--no`.
+            confirmation: Option<bool>,
         }
 
         impl Person {
-            pub fn new(confirms_all: bool) -> Person {
-                Person { terminal: [0, 2].into_iter().flat_map(sys::duplicate).find(File::is_terminal), confirms_all }
+            pub fn new(confirmation: Option<bool>) -> Person {
+                Person { terminal: [0, 2].into_iter().flat_map(sys::duplicate).find(File::is_terminal), confirmation }
             }
 
             pub fn terms(&self) -> Terms {
-                let can_answer = self.terminal.is_some() || self.confirms_all;
+                let can_answer = self.terminal.is_some() || self.confirmation.is_some();
                 let capabilities =
                     ["elicitation", "elicitation.form"].into_iter().filter(|_| can_answer).map(Into::into).collect();
                 Terms { max_reply_bytes: MAX_REPLY, wants_progress: true, capabilities }
@@ -865,7 +876,9 @@ mod cli {
                 let form = params.get("requestedSchema").ok_or("on the command line, only forms can be answered")?;
                 let (message, fields) =
                     (json::plain(&params["message"]), form["properties"].as_object().cloned().unwrap_or_default());
-                if fields.is_empty() && self.confirms_all {
+                if self.confirmation == Some(false) {
+                    return Ok(json!({"action": "decline"}));
+                } else if fields.is_empty() && self.confirmation == Some(true) {
                     return Ok(json!({"action": "accept"}));
                 }
                 let terminal =
@@ -5227,11 +5240,12 @@ mod catalog {
             for (resource, path) in files.iter().filter_map(|resource| Some((resource, resource.file.as_ref()?))) {
                 let (wanted, is_so) =
                     if resource.is_template() { ("folder", path.is_dir()) } else { ("file", path.is_file()) };
-                let missing = (!is_so).then(|| {
-                    format!(
+                let missing = (!is_so).then(|| match path.exists() {
+                    true => format!(
                         "{} is not a {wanted}; a folder needs {{+name}} in the URI, and a file no variable",
                         path.display()
-                    )
+                    ),
+                    false => format!("the {wanted} {} does not exist", path.display()),
                 });
                 found.extend(
                     resource.function.warnings.iter().chain(&missing).map(|text| placed(&resource.function, text)),

@@ -90,8 +90,12 @@ fn severe(catalog: &Catalog) -> Vec<String> {
     }
     for (resource, path) in files.iter().filter_map(|resource| Some((resource, resource.file.as_ref()?))) {
         let (wanted, is_so) = if resource.is_template() { ("folder", path.is_dir()) } else { ("file", path.is_file()) };
-        let missing = (!is_so).then(|| {
-            format!("{} is not a {wanted}; a folder needs {{+name}} in the URI, and a file no variable", path.display())
+        let missing = (!is_so).then(|| match path.exists() {
+            true => format!(
+                "{} is not a {wanted}; a folder needs {{+name}} in the URI, and a file no variable",
+                path.display()
+            ),
+            false => format!("the {wanted} {} does not exist", path.display()),
         });
         found.extend(resource.function.warnings.iter().chain(&missing).map(|text| placed(&resource.function, text)));
     }

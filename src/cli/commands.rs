@@ -17,9 +17,9 @@ const COMMANDS: [(&str, &str, &str); 8] = [
     ("serve", "", "Serve MCP on stdin and stdout"),
     ("list", "[--json]", "List the tools, resources and prompts"),
     ("help", "[NAME]", "Show this text, or the flags of a tool or a prompt"),
-    ("call", "TOOL [JSON | - | --flag VALUE...] [--json] [--yes]", "Call a tool"),
-    ("read", "URI [--json] [--yes]", "Read a resource"),
-    ("prompt", "NAME [--flag VALUE...] [--json] [--yes]", "Get a prompt"),
+    ("call", "TOOL [JSON | - | --flag VALUE...] [--json] [--yes | --no]", "Call a tool"),
+    ("read", "URI [--json] [--yes | --no]", "Read a resource"),
+    ("prompt", "NAME [--flag VALUE...] [--json] [--yes | --no]", "Get a prompt"),
     ("check", "", "Find the faults in this server"),
     ("config", "HOST", "Print the set-up for claude, codex, gemini, cursor, vscode or mcpb"),
 ];
@@ -33,7 +33,7 @@ pub fn run(engine: &mut Engine) -> u8 {
     if let Some(error) = engine.dispatcher.catalog.list_error().filter(|_| words != ["check"]) {
         log::raw(format!("{script}: {error}\n"));
     }
-    let is_ours = |word: &str| matches!(word, "--json" | "--yes");
+    let is_ours = |word: &str| matches!(word, "--json" | "--yes" | "--no");
     let mut cli = Cli { engine, script };
     let status = match words[..] {
         []
@@ -98,7 +98,7 @@ impl Cli<'_> {
 
     fn describe(&mut self, tool: &Tool) -> u8 {
         let usage = format!(
-            "Usage: {} {} {} [JSON | - | FLAGS] [--json]\n",
+            "Usage: {} {} {} [JSON | - | FLAGS] [--json] [--yes | --no]\n",
             self.script,
             tool.stands_for.unwrap_or("call"),
             tool.name
@@ -183,8 +183,10 @@ impl Cli<'_> {
             }
             _ => {}
         }
-        let (as_json, person) =
-            (given.wants_json || ours.contains(&"--json"), Person::new(given.confirms_all || ours.contains(&"--yes")));
+        let (as_json, person) = (
+            given.wants_json || ours.contains(&"--json"),
+            Person::new(ours.iter().copied().fold(given.confirmation, flags::confirmation)),
+        );
         let arguments = self.arguments(given)?;
         let result = match self.answer(command, name, arguments, &person) {
             Some(Ok(result)) => result,

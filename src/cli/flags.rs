@@ -12,7 +12,8 @@ pub struct Given<'a> {
     pub document: Option<&'a str>,
     pub wants_json: bool,
     pub wants_help: bool,
-    pub confirms_all: bool,
+    /// The answer to every confirmation. `--no` wins over `--yes`.
+    pub confirmation: Option<bool>,
 }
 
 pub fn parse<'a>(schema: &Value, words: &[&'a str]) -> Result<Given<'a>, String> {
@@ -42,9 +43,9 @@ pub fn parse<'a>(schema: &Value, words: &[&'a str]) -> Result<Given<'a>, String>
                 text = Some("false");
                 (*name, forms.clone())
             }
-            _ if matches!(word, "--json" | "--yes" | "--help" | "-h") => {
+            _ if matches!(word, "--json" | "--yes" | "--no" | "--help" | "-h") => {
                 given.wants_json |= word == "--json";
-                given.confirms_all |= word == "--yes";
+                given.confirmation = confirmation(given.confirmation, word);
                 given.wants_help |= matches!(word, "--help" | "-h");
                 continue;
             }
@@ -175,4 +176,13 @@ fn typed(text: &str, forms: &[&Value]) -> Value {
     };
     let listed = choices(forms).find(|choice| json::plain(choice) == text).cloned();
     listed.or_else(|| json::parse(text).ok().filter(fits)).unwrap_or_else(|| text.into())
+}
+
+/// The answer to every confirmation, once this word too has been read.
+pub fn confirmation(so_far: Option<bool>, word: &str) -> Option<bool> {
+    match word {
+        "--no" => Some(false),
+        "--yes" => so_far.or(Some(true)),
+        _ => so_far,
+    }
 }

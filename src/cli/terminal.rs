@@ -15,16 +15,17 @@ use std::io::IsTerminal;
 pub struct Person {
     /// We have no controlling terminal, so this is the script's stdin or stderr.
     terminal: Option<File>,
-    confirms_all: bool,
+    /// From `--yes` or `--no`.
+    confirmation: Option<bool>,
 }
 
 impl Person {
-    pub fn new(confirms_all: bool) -> Person {
-        Person { terminal: [0, 2].into_iter().flat_map(sys::duplicate).find(File::is_terminal), confirms_all }
+    pub fn new(confirmation: Option<bool>) -> Person {
+        Person { terminal: [0, 2].into_iter().flat_map(sys::duplicate).find(File::is_terminal), confirmation }
     }
 
     pub fn terms(&self) -> Terms {
-        let can_answer = self.terminal.is_some() || self.confirms_all;
+        let can_answer = self.terminal.is_some() || self.confirmation.is_some();
         let capabilities =
             ["elicitation", "elicitation.form"].into_iter().filter(|_| can_answer).map(Into::into).collect();
         Terms { max_reply_bytes: MAX_REPLY, wants_progress: true, capabilities }
@@ -58,7 +59,9 @@ impl Person {
         let form = params.get("requestedSchema").ok_or("on the command line, only forms can be answered")?;
         let (message, fields) =
             (json::plain(&params["message"]), form["properties"].as_object().cloned().unwrap_or_default());
-        if fields.is_empty() && self.confirms_all {
+        if self.confirmation == Some(false) {
+            return Ok(json!({"action": "decline"}));
+        } else if fields.is_empty() && self.confirmation == Some(true) {
             return Ok(json!({"action": "accept"}));
         }
         let terminal = self.terminal.as_ref().ok_or("there is no terminal to ask on; --yes confirms without one")?;

@@ -281,6 +281,8 @@ fn the_command_line_asks_on_a_terminal_or_takes_yes() {
     assert_holds(&scratch.run(&mut script(&form), "Ada\n\n").stderr, "no terminal");
     assert_eq!(scratch.run(&mut script(&["call", "drop", "--yes"]), "").outcome(), (0, "dropped\n"));
 
+    assert_holds(&scratch.run(&mut script(&["call", "--no", "drop", "--yes"]), "").stderr, "the user declined");
+
     let drop: &[&str] = &["call", "drop"];
     for (words, typed, output) in
         [(drop, "y\n", Some("dropped")), (drop, "\n", None), (&form, "Ada\n\n", Some("Ada 7"))]

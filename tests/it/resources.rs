@@ -394,6 +394,7 @@ fn check_finds_each_wrong_declaration() {
         ("r x:r R --type a/b", "unknown option --type"),
         (r#"r x:r R --entry '{"uri":"x:s"}'"#, "neither the name nor the URI"),
         (r#"r x:r R --entry '{"size":"1"}'"#, "clients would refuse"),
+        ("r 'x:{+v}' R --file none", "none does not exist"),
         ("r x:r R --file docs", "is not a file"),
         ("r 'x:{+v}' R --file docs/a", "is not a folder"),
         ("r 'x:{v}' R --file docs", "only {+name} for a folder"),
