@@ -15307,6 +15307,9 @@ mod util {
                 if self.is_broken || text.is_empty() {
                     return;
                 }
+                if text.len() > CONGESTED {
+                    sys::grow_pipe(&self.file);
+                }
                 self.unwritten += text.len();
                 self.backlog.push_back(text);
                 if self.backlog.len() == 1 {
@@ -15538,7 +15541,7 @@ mod sys {
             visible && fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string())
         }
 
-        /// Lets a tool with much to say write more between our reads. Failure only costs time.
+        /// Lets a writer with much to say write more between reads. Failure only costs time.
         pub fn grow_pipe(pipe: &File) {
             // SAFETY: takes numbers.
             unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };

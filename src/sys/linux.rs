@@ -17,7 +17,7 @@ pub fn pipes_have_paths() -> bool {
     visible && fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string())
 }
 
-/// Lets a tool with much to say write more between our reads. Failure only costs time.
+/// Lets a writer with much to say write more between reads. Failure only costs time.
 pub fn grow_pipe(pipe: &File) {
     // SAFETY: takes numbers.
     unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };

@@ -26,6 +26,9 @@ impl StreamWriter {
         if self.is_broken || text.is_empty() {
             return;
         }
+        if text.len() > CONGESTED {
+            sys::grow_pipe(&self.file);
+        }
         self.unwritten += text.len();
         self.backlog.push_back(text);
         if self.backlog.len() == 1 {
