@@ -161,10 +161,9 @@ fn a_line_begun_during_a_call_delays_only_itself() {
     let mut server = scratch.serve(ECHO);
     server.send_raw(call_line(1, "echo", json!({})) + "\n" + r#"{"jsonrpc":"2.0","id":"é"#);
     assert_eq!(server.receive()["id"], 1);
-    assert_holds(
-        &scratch.read("log"),
-        "[INFO] Handing a partial line of 24 characters out of tools/call 1 (echo) to the read loop",
-    );
+    // This is logged after the reply.
+    let line = "[INFO] Handing a partial line of 24 characters out of tools/call 1 (echo) to the read loop";
+    crate::support::wait_until(line, || scratch.read("log").contains(line));
     assert_eq!(server.exchange(r#"","method":"ping"}"#)["id"], "é");
 }
 
