@@ -341,11 +341,9 @@ mod cli {
             /// The resources and prompts, as members of a JSON object.
             fn other_lists(&self) -> String {
                 let resources = &self.catalog().resources;
-                let templates =
-                    resources.iter().filter(|resource| resource.is_template()).map(|resource| resource.entry.clone());
                 let lists: [(_, Vec<_>); 3] = [
                     ("resources", resources.iter().flat_map(Resource::listed).collect()),
-                    ("resourceTemplates", templates.collect()),
+                    ("resourceTemplates", self.catalog().template_entries()),
                     ("prompts", self.catalog().prompt_entries()),
                 ];
                 let member = |(key, list): (_, Vec<_>)| format!(",\"{key}\":{}", json::text(&list.into()));
@@ -1634,7 +1632,7 @@ mod mcp {
 
         fn profile(catalog: &Catalog, revision: Revision) -> Result<Profile, RpcError> {
             let mut profile = catalog.profile().map_err(|refusal| revision.error(refusal))?;
-            if catalog.has_tasks() {
+            if catalog.has_tasks {
                 json::merge(&mut profile.capabilities, task_methods::capabilities(revision));
             }
             Ok(profile)
@@ -1722,7 +1720,7 @@ mod mcp {
         pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Response, RpcError> {
             let is_modern = context.revision == Revision::MODERN;
             if method.starts_with("tasks/")
-                && server.catalog().has_tasks()
+                && server.catalog().has_tasks
                 && let Some(response) = task_methods::respond(server, method, &context)
             {
                 return response;
@@ -1761,7 +1759,7 @@ mod mcp {
         /// Such a request keeps its place in the queue, however long it waits.
         pub fn runs_bash(Request { method, params, .. }: &Request, catalog: &Catalog) -> bool {
             match method.as_str() {
-                "tools/call" => !(params["name"].as_str().is_some_and(task_tools::is_one) && catalog.has_tasks()),
+                "tools/call" => !(params["name"].as_str().is_some_and(task_tools::is_one) && catalog.has_tasks),
                 "prompts/get" => true,
                 "resources/read" => catalog.resource_runs_bash(params["uri"].as_str().unwrap_or_default()),
                 "completion/complete" => catalog.script.defines(COMPLETER),
@@ -2019,8 +2017,7 @@ mod mcp {
 
         pub fn list_templates(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
             context.refuse_cursor()?;
-            let templates = catalog.resources.iter().filter(|resource| resource.is_template());
-            let entries: Value = templates.map(|resource| resource.entry.clone()).collect();
+            let entries = Value::from(catalog.template_entries());
             Ok(Response::Now(Body::list("resourceTemplates", &json::text(&entries), context.revision)))
         }
 
@@ -3351,7 +3348,7 @@ mod mcp {
         }
 
         pub fn call(server: &Server, context: Context) -> Result<Response, RpcError> {
-            let (catalog, has_tasks) = (server.catalog(), server.is_serving() && server.catalog().has_tasks());
+            let (catalog, has_tasks) = (server.catalog(), server.is_serving() && server.catalog().has_tasks);
             let Context { mut params, revision, terms, .. } = context;
             let params =
                 params.as_object_mut().ok_or_else(|| RpcError::params("Invalid params: expected an object"))?;
@@ -3678,7 +3675,7 @@ mod dispatch {
                 runner: &Runner,
             ) -> Option<String> {
                 let Handler::Tool(call) = &self.handler else { return None };
-                let bytes = call.tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
+                let bytes = call.tool.max_output(&catalog.settings);
                 let printed =
                     self.job().and_then(|job| runner.stdout(job)).map(|stdout| stdout.text_since(seen, bytes, room));
                 (!matches!(self.state, State::Queued(_))).then(|| printed.unwrap_or_default())
@@ -4806,6 +4803,16 @@ mod catalog {
             }
         }
 
+        pub(super) fn option_name(word: &str) -> &str {
+            word.split_once('=').map_or(word, |(name, _)| name)
+        }
+
+        /// What follows its `=`, or else the next word, unless that is another option. Never empty.
+        pub(super) fn option_value<'a>(word: &'a str, rest: &mut impl Iterator<Item = &'a String>) -> Option<&'a str> {
+            let next = || rest.next().map(String::as_str).filter(|next| !next.starts_with("--"));
+            word.split_once('=').map(|(_, value)| value).or_else(next).filter(|value| !value.is_empty())
+        }
+
         /// The options of one `mcp_tool`.
         #[derive(Default)]
         struct Options {
@@ -4820,12 +4827,8 @@ mod catalog {
 
         impl Options {
             fn read<'a>(&mut self, word: &'a str, rest: &mut impl Iterator<Item = &'a String>) -> Result<(), String> {
-                let (option, attached) =
-                    word.split_once('=').map_or((word, None), |(option, value)| (option, Some(value)));
-                let mut value = || {
-                    let next = || rest.next().map(String::as_str).filter(|next| !next.starts_with("--"));
-                    attached.or_else(next).filter(|value| !value.is_empty()).ok_or(format!("{option} needs a value"))
-                };
+                let (option, is_bare) = (option_name(word), !word.contains('='));
+                let mut value = || option_value(word, rest).ok_or(format!("{option} needs a value"));
                 let object = |text| match json::parse(text) {
                     Ok(object @ Value::Object(_)) => Ok(object),
                     Ok(_) => Err(format!("{option} must be a JSON object")),
@@ -4833,9 +4836,9 @@ mod catalog {
                 };
                 let entry = &mut self.entry;
                 match option {
-                    "--read-only" if attached.is_none() => entry["annotations"]["readOnlyHint"] = true.into(),
-                    "--destructive" if attached.is_none() => entry["annotations"]["destructiveHint"] = true.into(),
-                    "--background" if attached.is_none() => self.is_background = true,
+                    "--read-only" if is_bare => entry["annotations"]["readOnlyHint"] = true.into(),
+                    "--destructive" if is_bare => entry["annotations"]["destructiveHint"] = true.into(),
+                    "--background" if is_bare => self.is_background = true,
                     "--returns" => self.returns.push(value()?.into()),
                     "--title" => entry["title"] = value()?.into(),
                     "--timeout" => {
@@ -5950,6 +5953,7 @@ mod catalog {
         //! `mcp_resource`: a URI or a template, served by a function, a file or a folder.
 
         use super::call::Terms;
+        use super::declare::{option_name, option_value};
         use super::function::{self, Found, FunctionCall, Product};
         use super::parameter::{self, List};
         use super::{Catalog, Refusal, Tool, shape};
@@ -6000,11 +6004,8 @@ mod catalog {
                 let (mut entry, mut file) = (json!({key: uri, "name": name, "description": description}), None);
                 let mut options = options.iter();
                 while let Some(word) = options.next() {
-                    let (option, attached) =
-                        word.split_once('=').map_or((&**word, None), |(option, value)| (option, Some(value)));
-                    let next = || options.next().map(String::as_str).filter(|next| !next.starts_with("--"));
-                    let value = attached.or_else(next).filter(|value| !value.is_empty());
-                    match (option, value) {
+                    let option = option_name(word);
+                    match (option, option_value(word, &mut options)) {
                         ("--mime", Some(mime)) => entry["mimeType"] = mime.into(),
                         ("--file", Some(path)) => file = Some(current_dir.join(path)),
                         ("--entry", Some(text)) => match json::parse(text) {
@@ -6134,6 +6135,15 @@ mod catalog {
                 }
                 let product = Product::Resource { uri: uri.into(), mime: resource.mime().map(Into::into) };
                 Ok(Found::Call(FunctionCall::new(&resource.function, terms, product), variables.collect()))
+            }
+
+            /// What `resources/templates/list` has of each template.
+            pub fn template_entries(&self) -> Vec<Value> {
+                self.resources
+                    .iter()
+                    .filter(|resource| resource.is_template())
+                    .map(|resource| resource.entry.clone())
+                    .collect()
             }
 
             pub fn has_resource(&self, uri: &str) -> bool {
@@ -6433,7 +6443,7 @@ mod catalog {
                 outcome: &Outcome,
                 catalog: &Catalog,
             ) -> (Result<Vec<Value>, String>, Fit) {
-                let printed = call.tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
+                let printed = call.tool.max_output(&catalog.settings);
                 let escaped = call.terms.max_reply_bytes.saturating_sub(ENVELOPE).max(call.terms.max_reply_bytes / 2);
                 let attachments = attach::collect(&outcome.attachments, escaped.saturating_sub(1024));
                 let taken = attachments.as_ref().map_or(0, |_| outcome.attachments.len());
@@ -7061,6 +7071,11 @@ mod catalog {
                 Ok(Limits { timeout: timeout.or(settings.timeout), max_output: bytes.or(settings.max_output) })
             }
 
+            /// How many bytes of its text are kept.
+            pub fn max_output(&self, settings: &Settings) -> usize {
+                self.limits(settings).unwrap_or_default().max_output.unwrap_or(usize::MAX)
+            }
+
             pub fn kind(&self) -> &'static str {
                 self.stands_for.unwrap_or("tool")
             }
@@ -7122,6 +7137,8 @@ mod catalog {
         pub settings: Settings,
         pub resources: Vec<Resource>,
         pub prompts: Vec<Rc<Tool>>,
+        /// Whether any tool is `--background`.
+        pub has_tasks: bool,
         /// Wrong settings and declarations. A server with any does not start.
         pub startup_errors: Vec<String>,
         /// Goes up at every change.
@@ -7189,6 +7206,7 @@ mod catalog {
                 config_file: file(&settings.config_file, "config.json").filter(|_| declared.server.is_none()),
                 config: Config::read(&declared.server.unwrap_or(named), &capabilities),
                 capabilities,
+                has_tasks: declared.tools.iter().any(|tool| tool.is_background),
                 resources: declared.resources,
                 prompts: declared.prompts.into_iter().map(Rc::new).collect(),
                 tools_file: file(&settings.tools_file, "tools.json").filter(|_| !declared.has_tools),
@@ -7373,10 +7391,6 @@ mod catalog {
                 || self.providers.is_some() && matches!(capability, "resources" | "prompts")
         }
 
-        pub fn has_tasks(&self) -> bool {
-            self.own.iter().any(|tool| tool.is_background)
-        }
-
         pub fn announces_changes(&self) -> bool {
             self.config.capabilities["tools"]["listChanged"] == true
         }
@@ -7394,7 +7408,7 @@ mod catalog {
             }
             self.listings = [false, true].map(|is_modern| {
                 let ours =
-                    self.has_tasks().then(task_tools::entries).into_iter().flatten().map(|entry| json::text(&entry));
+                    self.has_tasks.then(task_tools::entries).into_iter().flatten().map(|entry| json::text(&entry));
                 format!(
                     "[{}]",
                     self.tools().filter_map(|tool| tool.listed(is_modern)).chain(ours).collect::<Vec<_>>().join(",")

@@ -182,6 +182,16 @@ fn check_name<'a>(new: &Tool, mut known: impl Iterator<Item = &'a Tool>) -> Resu
     }
 }
 
+pub(super) fn option_name(word: &str) -> &str {
+    word.split_once('=').map_or(word, |(name, _)| name)
+}
+
+/// What follows its `=`, or else the next word, unless that is another option. Never empty.
+pub(super) fn option_value<'a>(word: &'a str, rest: &mut impl Iterator<Item = &'a String>) -> Option<&'a str> {
+    let next = || rest.next().map(String::as_str).filter(|next| !next.starts_with("--"));
+    word.split_once('=').map(|(_, value)| value).or_else(next).filter(|value| !value.is_empty())
+}
+
 /// The options of one `mcp_tool`.
 #[derive(Default)]
 struct Options {
@@ -196,11 +206,8 @@ struct Options {
 
 impl Options {
     fn read<'a>(&mut self, word: &'a str, rest: &mut impl Iterator<Item = &'a String>) -> Result<(), String> {
-        let (option, attached) = word.split_once('=').map_or((word, None), |(option, value)| (option, Some(value)));
-        let mut value = || {
-            let next = || rest.next().map(String::as_str).filter(|next| !next.starts_with("--"));
-            attached.or_else(next).filter(|value| !value.is_empty()).ok_or(format!("{option} needs a value"))
-        };
+        let (option, is_bare) = (option_name(word), !word.contains('='));
+        let mut value = || option_value(word, rest).ok_or(format!("{option} needs a value"));
         let object = |text| match json::parse(text) {
             Ok(object @ Value::Object(_)) => Ok(object),
             Ok(_) => Err(format!("{option} must be a JSON object")),
@@ -208,9 +215,9 @@ impl Options {
         };
         let entry = &mut self.entry;
         match option {
-            "--read-only" if attached.is_none() => entry["annotations"]["readOnlyHint"] = true.into(),
-            "--destructive" if attached.is_none() => entry["annotations"]["destructiveHint"] = true.into(),
-            "--background" if attached.is_none() => self.is_background = true,
+            "--read-only" if is_bare => entry["annotations"]["readOnlyHint"] = true.into(),
+            "--destructive" if is_bare => entry["annotations"]["destructiveHint"] = true.into(),
+            "--background" if is_bare => self.is_background = true,
             "--returns" => self.returns.push(value()?.into()),
             "--title" => entry["title"] = value()?.into(),
             "--timeout" => {

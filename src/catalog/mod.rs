@@ -57,6 +57,8 @@ pub struct Catalog {
     pub settings: Settings,
     pub resources: Vec<Resource>,
     pub prompts: Vec<Rc<Tool>>,
+    /// Whether any tool is `--background`.
+    pub has_tasks: bool,
     /// Wrong settings and declarations. A server with any does not start.
     pub startup_errors: Vec<String>,
     /// Goes up at every change.
@@ -124,6 +126,7 @@ impl Catalog {
             config_file: file(&settings.config_file, "config.json").filter(|_| declared.server.is_none()),
             config: Config::read(&declared.server.unwrap_or(named), &capabilities),
             capabilities,
+            has_tasks: declared.tools.iter().any(|tool| tool.is_background),
             resources: declared.resources,
             prompts: declared.prompts.into_iter().map(Rc::new).collect(),
             tools_file: file(&settings.tools_file, "tools.json").filter(|_| !declared.has_tools),
@@ -303,10 +306,6 @@ impl Catalog {
             || self.providers.is_some() && matches!(capability, "resources" | "prompts")
     }
 
-    pub fn has_tasks(&self) -> bool {
-        self.own.iter().any(|tool| tool.is_background)
-    }
-
     pub fn announces_changes(&self) -> bool {
         self.config.capabilities["tools"]["listChanged"] == true
     }
@@ -323,7 +322,7 @@ impl Catalog {
             by_name.entry(tool.name.clone()).or_default().push(tool.clone());
         }
         self.listings = [false, true].map(|is_modern| {
-            let ours = self.has_tasks().then(task_tools::entries).into_iter().flatten().map(|entry| json::text(&entry));
+            let ours = self.has_tasks.then(task_tools::entries).into_iter().flatten().map(|entry| json::text(&entry));
             format!(
                 "[{}]",
                 self.tools().filter_map(|tool| tool.listed(is_modern)).chain(ours).collect::<Vec<_>>().join(",")

@@ -1,6 +1,7 @@
 //! `mcp_resource`: a URI or a template, served by a function, a file or a folder.
 
 use super::call::Terms;
+use super::declare::{option_name, option_value};
 use super::function::{self, Found, FunctionCall, Product};
 use super::parameter::{self, List};
 use super::{Catalog, Refusal, Tool, shape};
@@ -51,11 +52,8 @@ impl Resource {
         let (mut entry, mut file) = (json!({key: uri, "name": name, "description": description}), None);
         let mut options = options.iter();
         while let Some(word) = options.next() {
-            let (option, attached) =
-                word.split_once('=').map_or((&**word, None), |(option, value)| (option, Some(value)));
-            let next = || options.next().map(String::as_str).filter(|next| !next.starts_with("--"));
-            let value = attached.or_else(next).filter(|value| !value.is_empty());
-            match (option, value) {
+            let option = option_name(word);
+            match (option, option_value(word, &mut options)) {
                 ("--mime", Some(mime)) => entry["mimeType"] = mime.into(),
                 ("--file", Some(path)) => file = Some(current_dir.join(path)),
                 ("--entry", Some(text)) => match json::parse(text) {
@@ -164,6 +162,11 @@ impl Catalog {
         }
         let product = Product::Resource { uri: uri.into(), mime: resource.mime().map(Into::into) };
         Ok(Found::Call(FunctionCall::new(&resource.function, terms, product), variables.collect()))
+    }
+
+    /// What `resources/templates/list` has of each template.
+    pub fn template_entries(&self) -> Vec<Value> {
+        self.resources.iter().filter(|resource| resource.is_template()).map(|resource| resource.entry.clone()).collect()
     }
 
     pub fn has_resource(&self, uri: &str) -> bool {

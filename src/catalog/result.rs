@@ -233,7 +233,7 @@ impl Fit {
         outcome: &Outcome,
         catalog: &Catalog,
     ) -> (Result<Vec<Value>, String>, Fit) {
-        let printed = call.tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
+        let printed = call.tool.max_output(&catalog.settings);
         let escaped = call.terms.max_reply_bytes.saturating_sub(ENVELOPE).max(call.terms.max_reply_bytes / 2);
         let attachments = attach::collect(&outcome.attachments, escaped.saturating_sub(1024));
         let taken = attachments.as_ref().map_or(0, |_| outcome.attachments.len());

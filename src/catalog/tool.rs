@@ -122,6 +122,11 @@ impl Tool {
         Ok(Limits { timeout: timeout.or(settings.timeout), max_output: bytes.or(settings.max_output) })
     }
 
+    /// How many bytes of its text are kept.
+    pub fn max_output(&self, settings: &Settings) -> usize {
+        self.limits(settings).unwrap_or_default().max_output.unwrap_or(usize::MAX)
+    }
+
     pub fn kind(&self) -> &'static str {
         self.stands_for.unwrap_or("tool")
     }

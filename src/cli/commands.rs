@@ -135,11 +135,9 @@ impl Cli<'_> {
     /// The resources and prompts, as members of a JSON object.
     fn other_lists(&self) -> String {
         let resources = &self.catalog().resources;
-        let templates =
-            resources.iter().filter(|resource| resource.is_template()).map(|resource| resource.entry.clone());
         let lists: [(_, Vec<_>); 3] = [
             ("resources", resources.iter().flat_map(Resource::listed).collect()),
-            ("resourceTemplates", templates.collect()),
+            ("resourceTemplates", self.catalog().template_entries()),
             ("prompts", self.catalog().prompt_entries()),
         ];
         let member = |(key, list): (_, Vec<_>)| format!(",\"{key}\":{}", json::text(&list.into()));

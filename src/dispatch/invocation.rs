@@ -113,7 +113,7 @@ impl Invocation {
     /// What a tool has printed past the first `seen` bytes. None until it starts.
     pub fn output_since(&self, seen: &mut usize, room: usize, catalog: &Catalog, runner: &Runner) -> Option<String> {
         let Handler::Tool(call) = &self.handler else { return None };
-        let bytes = call.tool.limits(&catalog.settings).unwrap_or_default().max_output.unwrap_or(usize::MAX);
+        let bytes = call.tool.max_output(&catalog.settings);
         let printed = self.job().and_then(|job| runner.stdout(job)).map(|stdout| stdout.text_since(seen, bytes, room));
         (!matches!(self.state, State::Queued(_))).then(|| printed.unwrap_or_default())
     }

@@ -28,7 +28,7 @@ pub fn discover(catalog: &Catalog, context: Context) -> Result<Response, RpcErro
 
 fn profile(catalog: &Catalog, revision: Revision) -> Result<Profile, RpcError> {
     let mut profile = catalog.profile().map_err(|refusal| revision.error(refusal))?;
-    if catalog.has_tasks() {
+    if catalog.has_tasks {
         json::merge(&mut profile.capabilities, task_methods::capabilities(revision));
     }
     Ok(profile)

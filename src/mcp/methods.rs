@@ -71,7 +71,7 @@ impl Context<'_> {
 pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Response, RpcError> {
     let is_modern = context.revision == Revision::MODERN;
     if method.starts_with("tasks/")
-        && server.catalog().has_tasks()
+        && server.catalog().has_tasks
         && let Some(response) = task_methods::respond(server, method, &context)
     {
         return response;
@@ -106,7 +106,7 @@ pub fn respond(server: &mut Server, method: &str, context: Context) -> Result<Re
 /// Such a request keeps its place in the queue, however long it waits.
 pub fn runs_bash(Request { method, params, .. }: &Request, catalog: &Catalog) -> bool {
     match method.as_str() {
-        "tools/call" => !(params["name"].as_str().is_some_and(task_tools::is_one) && catalog.has_tasks()),
+        "tools/call" => !(params["name"].as_str().is_some_and(task_tools::is_one) && catalog.has_tasks),
         "prompts/get" => true,
         "resources/read" => catalog.resource_runs_bash(params["uri"].as_str().unwrap_or_default()),
         "completion/complete" => catalog.script.defines(COMPLETER),

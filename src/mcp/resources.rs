@@ -30,8 +30,7 @@ pub fn list(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
 
 pub fn list_templates(catalog: &Catalog, context: Context) -> Result<Response, RpcError> {
     context.refuse_cursor()?;
-    let templates = catalog.resources.iter().filter(|resource| resource.is_template());
-    let entries: Value = templates.map(|resource| resource.entry.clone()).collect();
+    let entries = Value::from(catalog.template_entries());
     Ok(Response::Now(Body::list("resourceTemplates", &json::text(&entries), context.revision)))
 }
 

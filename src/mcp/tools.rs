@@ -22,7 +22,7 @@ pub fn list(server: &mut Server, context: Context) -> Result<Response, RpcError>
 }
 
 pub fn call(server: &Server, context: Context) -> Result<Response, RpcError> {
-    let (catalog, has_tasks) = (server.catalog(), server.is_serving() && server.catalog().has_tasks());
+    let (catalog, has_tasks) = (server.catalog(), server.is_serving() && server.catalog().has_tasks);
     let Context { mut params, revision, terms, .. } = context;
     let params = params.as_object_mut().ok_or_else(|| RpcError::params("Invalid params: expected an object"))?;
     let arguments = params.get_mut("arguments").map(Value::take).filter(|given| !given.is_null());
