@@ -24,7 +24,7 @@ esac
 builtin set -euo pipefail
 
 # The version, and a checksum of both sides of the wire. The helper must have the same.
-_mcp_stamp=0.2.0+1608034000
+_mcp_stamp=0.2.0+899392685
 _mcp_bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # A newer Bash can read a known length in one go.
 _mcp_exactly=-N
@@ -46,13 +46,8 @@ builtin true "${MCP_TOOLS_DIR-}${MCP_CALL_TIMEOUT-}${MCP_MAX_OUTPUT_BYTES-}${MCP
 # ---- Serving ----
 
 run_mcp_server() { _mcp_run serve; }
-
 run_mcp_cli() {
-    if [[ $# == 0 && ! -t 0 || $# == 1 && $1 == serve ]]; then
-        _mcp_run serve
-    else
-        _mcp_run cli "$@"
-    fi
+    if [[ $# == 0 && ! -t 0 || $# == 1 && $1 == serve ]]; then _mcp_run serve; else _mcp_run cli "$@"; fi
 }
 
 # ---- Declaring in the script ----
@@ -88,13 +83,11 @@ mcp_attach() { _mcp_tickets='' _mcp_ask mcp_attach "$@"; }
 mcp_args() { _mcp_ask mcp_args "$@"; }
 mcp_json() { _mcp_ask mcp_json "$@"; }
 mcp_rows() { _mcp_find_helper && "$_mcp_helper" rows "$_mcp_stamp" "$@"; }
+mcp_sandbox() { _mcp_find_helper || builtin return 126; "$_mcp_helper" sandbox "$_mcp_stamp" "$@"; }
 mcp_state_dir() { _mcp_ask mcp_state_dir "${_mcp_state_dir-}"; }
-
-# mcp_progress DONE [TOTAL [MESSAGE]]
 mcp_progress() {
     [[ -z ${_mcp_wants_progress-} ]] || _mcp_notify progress "done=${1-}" "total=${2-}" "message=${3-}"
 }
-
 mcp_message() { _mcp_ask mcp_message "$@"; }
 mcp_notify() { _mcp_ask mcp_notify "$@"; }
 mcp_resource_changed() { _mcp_ask mcp_resource_changed "$@"; }
@@ -105,15 +98,8 @@ mcp_confirm() { _mcp_tickets='' _mcp_ask mcp_confirm "$@"; }
 mcp_ask() { _mcp_tickets='' _mcp_ask mcp_ask "$@"; }
 mcp_request() { _mcp_tickets='' _mcp_ask mcp_request "$@"; }
 
-# mcp_sandbox [--read PATH]... [--write PATH]... [--net] -- COMMAND...
-mcp_sandbox() {
-    _mcp_find_helper || builtin return 126
-    "$_mcp_helper" sandbox "$_mcp_stamp" "$@"
-}
-
 # ---- Logging ----
 
-# log LEVEL MESSAGE
 log() { _mcp_log "$@"; }
 
 _mcp_log() {
@@ -181,7 +167,6 @@ _mcp_tell() {
 # The second printf is for its usage message.
 _mcp_drop_unwritten() { { builtin printf '\n'; builtin printf; } >/dev/null 2>&1 || builtin true; }
 
-# _configure_extra_log_file [PATH]
 _configure_extra_log_file() {
     builtin local _mcp_file="${1-}"
     [[ -n $_mcp_file ]] || builtin return 0
@@ -372,7 +357,7 @@ _mcp_find_helper() {
     # A server keeps a spare, in case its own is deleted or replaced.
     [[ ! -x ${_mcp_spare_helper-} || $_mcp_helper -ef $_mcp_spare_helper ]] || _mcp_helper=$_mcp_spare_helper
     [[ -z ${_mcp_call_dir-} || ! -x ${_mcp_helper-} ]] || builtin return 0
-    builtin local _mcp_os=linux _mcp_arch="$HOSTTYPE" _mcp_folder _mcp_source _mcp_rest
+    builtin local _mcp_os=linux _mcp_arch="$HOSTTYPE" _mcp_source _mcp_rest
     [[ $OSTYPE != darwin* ]] || _mcp_os=darwin _mcp_arch=${HOSTTYPE/#arm*/aarch64}
     _mcp_helper=${MCP_CORE_BIN-}
     [[ -z $_mcp_helper ]] || { _mcp_check_helper; builtin return; }
@@ -381,15 +366,14 @@ _mcp_find_helper() {
         [[ $_mcp_rest == /* ]] || _mcp_rest=${_mcp_shim%/*}/$_mcp_rest
         _mcp_shim=$_mcp_rest
     done
-    _mcp_folder=${_mcp_shim%/*}
+    builtin local _mcp_folder="${_mcp_shim%/*}" _mcp_cache="${XDG_CACHE_HOME-}" _mcp_builds _mcp_entry
+    [[ $_mcp_cache == /* ]] || _mcp_cache=~/.cache
+    _mcp_cache+=/mcpserver_core
     for _mcp_helper in "$_mcp_folder/mcpserver_core-$_mcp_os-$_mcp_arch" "$_mcp_folder/mcpserver_core"; do
-        [[ ! -f $_mcp_helper ]] || { _mcp_check_helper; builtin return; }
+        [[ ! -f $_mcp_helper ]] || { [[ -x $_mcp_helper ]] || _mcp_copy_helper; _mcp_check_helper; builtin return; }
     done
 
     # A build is filed under its source's path, beside a file with that source's time.
-    builtin local _mcp_cache="${XDG_CACHE_HOME-}" _mcp_builds _mcp_entry
-    [[ $_mcp_cache == /* ]] || _mcp_cache=~/.cache
-    _mcp_cache+=/mcpserver_core
     _mcp_source=$_mcp_folder/mcpserver_core.rs
     [[ -f $_mcp_source || $_mcp_folder != */shim ]] || _mcp_source=$_mcp_folder/../mcpserver_core.rs
     _mcp_builds=$_mcp_cache/${_mcp_stamp%+*}-$_mcp_os-$_mcp_arch
@@ -421,6 +405,20 @@ _mcp_find_helper() {
         "  - put mcpserver_core.rs there and install Rust, so that Cargo can build it" \
         "  - put mcpserver_core on PATH, or set MCP_CORE_BIN to its path"
     builtin return 1
+}
+
+# An unzipped bundle may have lost its file modes. Its helper then runs from a copy, named by its checksum.
+# `find` judges the folder by one lstat, so in a shared TMPDIR nobody can swap it between two tests.
+_mcp_copy_helper() {
+    # shellcheck disable=SC2016
+    _mcp_helper=$("$BASH" -pc 'PATH=$PATH:/usr/bin:/bin; umask 077; sum=$(cksum <"$0") && for folder; do
+        [[ -d $folder ]] || mkdir -p "$folder"
+        [[ $(find "$folder" -prune -type d -user "$EUID" ! -perm -020 ! -perm -002) ]] || continue
+        copy=$folder/copy-${sum// /-} draft=$folder/draft.$$.$RANDOM
+        [[ -f $copy ]] || { cp "$0" "$draft" && chmod 700 "$draft" && [[ $(cksum <"$draft") == "$sum" ]] &&
+            mv -f "$draft" "$copy"; } || rm -f "$draft"
+        [[ ! -x $copy ]] || { printf %s "$copy"; exit; }
+    done; printf %s "$0"' "$_mcp_helper" "$_mcp_cache" "${TMPDIR:-/tmp}/mcpserver_core-$EUID" </dev/null 2>/dev/null)
 }
 
 _mcp_check_helper() {

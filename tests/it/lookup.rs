@@ -2,6 +2,7 @@
 
 use crate::assert_holds;
 use crate::support::{HELPER, Ran, SHIM, Scratch, Server, bash, find_program, signal};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 
 const CALLED: (i32, &str) = (0, "hello\n");
@@ -56,6 +57,69 @@ fn a_linked_shim_looks_beside_its_target() {
 }
 
 #[test]
+fn a_bundle_without_file_modes_serves_by_its_manifest() {
+    let scratch = vendored();
+    let helper = scratch.write("plugin/mcpserver_core", std::fs::read(HELPER).unwrap());
+    let tool = "mcp_tool t T; tool_t() { echo hello | mcp_rows word; }";
+    scratch.write("server.sh", format!("source plugin/mcpserver_core.sh\n{tool}\nrun_mcp_cli \"$@\""));
+    let manifest = scratch.run(command(&scratch).args(["config", "mcpb"]), "").stdout;
+    let manifest: serde_json::Value = serde_json::from_str(&manifest).unwrap();
+    let expected = serde_json::json!({"command": "bash", "args": ["${__dirname}/server.sh"]});
+    assert_eq!(manifest["server"]["mcp_config"], expected);
+
+    let mut server = Server::start(&mut command(&scratch));
+    assert_holds(&server.text("t", serde_json::json!({})), r#"{"word":"hello"}"#);
+    server.finish();
+    assert_eq!((server.stderr(), helper.metadata().unwrap().mode() & 0o111), (String::new(), 0));
+    scratch.assert_nothing_left();
+}
+
+#[test]
+fn a_helper_without_its_mode_is_copied_once_for_each_content() {
+    let scratch = vendored();
+    let mut inodes = Vec::new();
+    for name in ["old", "old", "new"] {
+        // An archive can give each release the same time, and these have the same size.
+        let text = wrapper(name).replace("exec", "ls -i \"$0\" >inode; exec").replace("ls", "/bin/ls");
+        let file = std::fs::File::options().write(true).open(scratch.write("plugin/mcpserver_core", text)).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        assert_eq!((start(&scratch).outcome(), scratch.await_line("used")), (CALLED, name.into()));
+        inodes.push(scratch.read("inode"));
+    }
+    assert!(inodes[0] == inodes[1] && inodes[1] != inodes[2], "{inodes:?}");
+    let cache = scratch.path.join(".cache/mcpserver_core");
+    assert_eq!((cache.metadata().unwrap().mode() & 0o777, cache.read_dir().unwrap().count()), (0o700, 2));
+}
+
+#[test]
+fn with_no_cache_the_copy_goes_only_to_a_private_folder_in_tmpdir() {
+    let scratch = vendored();
+    scratch.write(".cache", "not a folder");
+    scratch.write("plugin/mcpserver_core", wrapper("unpacked"));
+    assert_eq!(start(&scratch).outcome(), CALLED);
+    let folder = scratch.path.join("tmp").join(&scratch.temporary_files()[0]);
+    let refused = || {
+        let ran = start(&scratch);
+        assert_eq!(ran.outcome(), (127, ""));
+        assert_holds(&ran.stderr, "plugin/mcpserver_core; run chmod +x on it");
+    };
+    for mode in [0o770, 0o707] {
+        std::fs::set_permissions(&folder, PermissionsExt::from_mode(mode)).unwrap();
+        refused();
+    }
+    std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700)).unwrap();
+    let owner = folder.metadata().unwrap().uid();
+    // Only root can give a folder away.
+    if std::os::unix::fs::chown(&folder, Some(owner + 1), None).is_ok() {
+        refused();
+        std::os::unix::fs::chown(&folder, Some(owner), None).unwrap();
+    }
+    std::fs::rename(&folder, scratch.path.join("elsewhere")).unwrap();
+    std::os::unix::fs::symlink("../elsewhere", &folder).unwrap();
+    refused();
+}
+
+#[test]
 fn a_missing_or_wrong_helper_ends_the_server_at_once_with_the_fix() {
     let refused = |scratch: &Scratch, fix: &str| {
         let ran = start(scratch);
@@ -65,8 +129,6 @@ fn a_missing_or_wrong_helper_ends_the_server_at_once_with_the_fix() {
     };
     let scratch = vendored();
     refused(&scratch, "put mcpserver_core.rs there and install Rust");
-    scratch.write("plugin/mcpserver_core", wrapper("unpacked"));
-    refused(&scratch, "plugin/mcpserver_core; run chmod +x on it");
     scratch.write_executable("plugin/mcpserver_core", b"\xcf\xfa\xed\xfe\0\0\0\0\x7fELF");
     refused(&scratch, "did not start. Replace it with version");
     scratch.write_executable("plugin/mcpserver_core", "#!/bin/sh\nprintf '9.9.9\\000touch pwned\\000'");
@@ -126,7 +188,7 @@ fn a_build_is_cached_shared_redone_after_an_edit_and_survives_an_impatient_host(
     let ran = start(&scratch);
     assert_eq!((ran.outcome(), &*ran.stderr), (CALLED, ""));
     assert!(build.starts_with(&format!("{}/.cache/mcpserver_core/", scratch.path.display())));
-    let mode = std::os::unix::fs::MetadataExt::mode(&scratch.path.join(".cache/mcpserver_core").metadata().unwrap());
+    let mode = scratch.path.join(".cache/mcpserver_core").metadata().unwrap().mode();
     assert_eq!((mode & 0o777, scratch.read("builds").lines().count()), (0o700, 1));
 
     for (text, age, builds) in [(source.clone(), 100, 1), (source + "// edited\n", 200, 2)] {
