@@ -8261,7 +8261,7 @@ mod exec {
         use super::lane::{Lane, News};
         use super::pipe::Pipe;
         use super::{Capture, Ending, Form, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
-        use crate::shell::{self, Command, Direction, ErrorSite, Inputs, Script};
+        use crate::shell::{self, Command, Direction, ErrorSite, Inputs, Mode, Script};
         use crate::sys::{Poll, clock};
         use crate::util::{log, text};
         use std::fs::{self, File};
@@ -8390,14 +8390,15 @@ mod exec {
 
             /// `lane` has an idle worker.
             pub fn launch(&mut self, lane: &mut Lane, shell: &ServerShell, script: &Script, session: Session) {
-                let Some(worker) = lane.idle_worker() else { return };
+                let (Some(worker), Some(output)) = (lane.idle_worker(), lane.take_output()) else { return };
+                self.streams[0] = Some((output, Capture::new(self.spec.stdout)));
                 match self.prepare(worker, shell, script) {
                     Ok((message, call_dir)) => {
                         self.groups = Groups::new(session, [worker]).working_in([call_dir.clone()]);
                         self.enter(Phase::Running, self.spec.timeout);
-                        lane.assign(self.id, &message, call_dir);
+                        lane.assign(self.id, &message, call_dir, script);
                         // A lone call is not worth the thread that this takes.
-                        self.call_dir.iter_mut().filter(|_| self.id > 1).for_each(CallDir::hold_open);
+                        self.call_dir.iter_mut().filter(|_| script.mode == Mode::Serve).for_each(CallDir::hold_open);
                     }
                     Err(error) => {
                         let (name, reason) = (&self.spec.name, text::reason(&error));
@@ -8405,6 +8406,7 @@ mod exec {
                         log::error(format_args!(
                             "Tool {name} not run: cannot create its call directory in {folder}: {reason}"
                         ));
+                        lane.close();
                         self.refuse("its call directory could not be created".into());
                     }
                 }
@@ -8427,15 +8429,10 @@ mod exec {
                     None => self.call_dir.insert(created?).path.clone(),
                 };
                 spec.files.drain(..).try_for_each(|(name, content)| fs::write(call_dir.join(name), content))?;
-                for (index, is_wanted) in
-                    [self.cancelled.is_none(), spec.splits_stderr, spec.has_before_hook].iter().enumerate()
-                {
-                    if *is_wanted {
+                for (index, is_wanted) in [(1, spec.splits_stderr), (2, spec.has_before_hook)] {
+                    if is_wanted {
                         let fifo = shell.uses_fifos.then(|| call_dir.join(format!("stream{index}")));
-                        self.streams[index] = Some((
-                            Pipe::new(Direction::FromShell, fifo)?,
-                            Capture::new(if index == 0 { spec.stdout } else { Form::Text }),
-                        ));
+                        self.streams[index] = Some((Pipe::new(Direction::FromShell, fifo)?, Capture::new(Form::Text)));
                     }
                 }
                 let inputs = match self.inputs.take() {
@@ -8450,7 +8447,6 @@ mod exec {
                     command: &spec.command,
                     inputs: self.inputs.insert(inputs),
                     call_dir: &call_dir,
-                    stdout: endpoint(0),
                     stderr: endpoint(1),
                     before_hook: endpoint(2).map(|output| (spec.name.as_str(), output)),
                     wants_progress: spec.wants_progress,
@@ -8672,7 +8668,7 @@ mod exec {
         use super::question::Asker;
         use super::server_shell::ServerShell;
         use super::{Event, JobId};
-        use crate::shell::{Direction, ErrorSite, LanePipes, Notice, Order, Records, Report, Script};
+        use crate::shell::{self, Direction, ErrorSite, LanePipes, Notice, Order, Records, Report, Script};
         use crate::sys::{Pid, Poll};
         use crate::util::log;
         use std::fs::File;
@@ -8682,7 +8678,7 @@ mod exec {
 
         /// How often to check on a lane that has not yet reported, in case it died first.
         const START_CHECK: Duration = Duration::from_millis(50);
-        /// How long the exit of a worker that has had its reply may go unread.
+        /// How long a worker that has had its reply may take to exit, before another lane is wanted.
         const EXIT_CHECK: Duration = Duration::from_millis(20);
 
         pub enum News {
@@ -8724,7 +8720,10 @@ mod exec {
             records: Records,
             jobs: Option<Pipe>,
             channel: Channel,
-            /// Where the pipes are FIFOs, their directory, until the lane has opened them.
+            /// For the output of the worker that is to have the next job.
+            output: Option<Pipe>,
+            outputs_made: u64,
+            /// Where the pipes are FIFOs, their directory.
             fifos: Option<CallDir>,
         }
 
@@ -8751,7 +8750,7 @@ mod exec {
                     tickets: &channel.tickets.endpoint,
                 };
                 shell.order(Order::StartLane { number, pipes, script });
-                Ok(Lane {
+                let mut lane = Lane {
                     number,
                     has_worked: false,
                     state: State::Starting(Instant::now() + START_CHECK),
@@ -8763,8 +8762,12 @@ mod exec {
                     records: Records::default(),
                     jobs: Some(jobs),
                     channel,
+                    output: None,
+                    outputs_made: 0,
                     fifos,
-                })
+                };
+                lane.renew_output(script);
+                Ok(lane)
             }
 
             /// The shell has told us its pid.
@@ -8790,19 +8793,37 @@ mod exec {
                 matches!(self.state, State::Forking | State::Exiting(_))
             }
 
-            pub fn has_report(&self, poll: &Poll) -> bool {
-                poll.can_read(&self.reports.ours)
-            }
-
             pub fn idle_worker(&self) -> Option<Group> {
                 if let State::Idle(worker) = self.state { Some(worker) } else { None }
             }
 
+            /// The pipe that its idle worker prints to. `assign` or `close` must follow.
+            pub fn take_output(&mut self) -> Option<Pipe> {
+                self.output.take()
+            }
+
             /// If the job cannot be written, the lane closes, and reports its worker as killed.
-            pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf) {
+            pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf, script: &Script) {
                 self.job = Some(Assignment { id, call_dir, mark: PidMark::now() });
-                self.jobs.take_if(|pipe| pipe.ours.write_all(message.as_bytes()).is_err());
+                self.send(message);
                 (self.state, self.has_worked) = (State::Busy, true);
+                self.renew_output(script);
+            }
+
+            /// The next worker opens its pipe as soon as it is forked, so that no call waits for that.
+            /// Without one, the lane closes after its job.
+            fn renew_output(&mut self, script: &Script) {
+                self.outputs_made += 1;
+                let fifo = self.fifos.as_ref().map(|folder| folder.path.join(self.outputs_made.to_string()));
+                self.output = Pipe::new(Direction::FromShell, fifo).ok();
+                match self.output.as_ref().map(|pipe| shell::point_output(&pipe.endpoint, script)) {
+                    Some(message) => self.send(&message),
+                    None => self.jobs = None,
+                }
+            }
+
+            fn send(&mut self, message: &str) {
+                self.jobs.take_if(|pipe| pipe.ours.write_all(message.as_bytes()).is_err());
             }
 
             pub fn close(&mut self) {
@@ -8817,12 +8838,9 @@ mod exec {
                 self.channel.requests.if_still_written()
             }
 
-            /// Between workers, its reports are left unread until one is wanted, which saves two wake-ups a call.
-            pub fn watch(&self, poll: &mut Poll, wants_worker: bool) {
+            pub fn watch(&self, poll: &mut Poll) {
                 self.channel.watch(poll);
-                if wants_worker || !self.is_between_workers() {
-                    poll.read(&self.reports.ours);
-                }
+                poll.read(&self.reports.ours);
                 if let State::Starting(due) | State::Exiting(due) | State::Closing(due) = self.state {
                     poll.until(Some(due));
                 }
@@ -8830,14 +8848,14 @@ mod exec {
 
             /// Returns whether the lane is still there.
             pub fn receive(&mut self, poll: &Poll, shell_is_gone: bool, news: &mut Vec<(JobId, News)>) -> bool {
-                let has_report = self.has_report(poll);
+                let has_report = poll.can_read(&self.reports.ours);
                 let mut lives = !has_report || self.records.fill(&self.reports.ours);
                 // After the reports are read, so that all that a worker said comes before its end.
                 let call_dir = self.job.as_ref().map(|job| job.call_dir.as_path());
                 for notice in self.channel.receive(poll, has_report, call_dir) {
                     news.extend(self.hear_notice(notice));
                 }
-                if self.fifos.is_some() && !self.pipes().all(|pipe| pipe.is_in_place()) {
+                if self.is_starting() && !self.pipes().all(|pipe| pipe.is_in_place()) {
                     self.close();
                 }
                 while let Some(record) = self.records.next() {
@@ -8870,15 +8888,14 @@ mod exec {
             }
 
             fn hear_report(&mut self, report: Report) -> Option<(JobId, News)> {
-                // The lane has opened its pipes. Our own end of the channel's keeps those from showing an end.
-                self.fifos = None;
-                (self.reports.theirs, self.channel.answers.theirs, self.channel.tickets.theirs) = (None, None, None);
-                self.jobs.iter_mut().for_each(|jobs| jobs.theirs = None);
+                // The lane has opened its pipes.
+                self.pipes().for_each(|pipe| pipe.theirs = None);
                 match report {
                     Report::Ready { worker } => {
                         self.worker = Group::led_by(worker, self.session);
+                        let has_output = self.output.as_ref().is_some_and(Pipe::is_in_place);
                         match self.worker {
-                            Some(worker) if self.is_open() => self.state = State::Idle(worker),
+                            Some(worker) if self.is_open() && has_output => self.state = State::Idle(worker),
                             _ => self.close(),
                         }
                         None
@@ -8936,14 +8953,16 @@ mod exec {
         use super::lane::{Lane, News};
         use super::server_shell::ServerShell;
         use crate::shell::{Mode, Report, Script};
-        use crate::sys::Poll;
+        use crate::sys::{Poll, clock};
         use crate::util::text;
         use std::fs::File;
         use std::rc::Rc;
-        use std::time::Instant;
+        use std::time::{Duration, Instant};
 
         /// After this many lanes die unused, a waiting job fails instead.
         const MAX_FAILURES: usize = 8;
+        /// How long the lanes that a burst of calls needed outlast it.
+        const IDLE_LIMIT: Duration = Duration::from_secs(10);
 
         pub struct Lanes {
             pub shell: ServerShell,
@@ -8959,8 +8978,8 @@ mod exec {
             started: u64,
             /// The last lane whose pid the shell has told us. To leave sooner would give it SIGPIPE.
             heard: u64,
-            /// A lane was still forking when last heard. With a second, one can work while one forks.
-            was_slow: bool,
+            /// Until then they are kept. Afterwards one is enough.
+            kept_until: Option<Instant>,
             closed_at: Option<Instant>,
         }
 
@@ -8983,7 +9002,7 @@ mod exec {
                     lanes,
                     started,
                     heard,
-                    was_slow: false,
+                    kept_until: None,
                     closed_at: None,
                 }
             }
@@ -8993,7 +9012,9 @@ mod exec {
                 let count = |wanted: fn(&Lane) -> bool| self.lanes.iter().filter(|lane| wanted(lane)).count();
                 let (open, busy) = (count(Lane::is_open), count(Lane::is_busy));
                 let is_warm = self.script.mode == Mode::Serve && self.closed_at.is_none();
-                let warm = if is_warm { 1 + usize::from(self.was_slow && waiting > 0) } else { 0 };
+                // With a second lane, one can work while the other forks.
+                let is_behind = waiting > 0 && count(Lane::is_between_workers) > 0;
+                let warm = if is_warm { 1 + usize::from(is_behind) } else { 0 };
                 let wanted = warm.max(busy + waiting + spares).min(self.capacity);
                 let mut failure = None;
                 for _ in open..wanted {
@@ -9005,7 +9026,10 @@ mod exec {
                         self.failures = MAX_FAILURES;
                     }
                 }
-                let surplus = open.saturating_sub(wanted.max(self.kept));
+                let now = clock::now();
+                self.kept_until =
+                    if busy > 0 { Some(now + IDLE_LIMIT) } else { self.kept_until.filter(|until| now < *until) };
+                let surplus = open.saturating_sub(wanted.max(self.kept_until.map_or(0, |_| self.kept)));
                 self.lanes
                     .iter_mut()
                     .rev()
@@ -9039,9 +9063,10 @@ mod exec {
                     && self.closed_at.is_some_and(|closed_at| closed_at.elapsed() < GRACE)
             }
 
-            pub fn watch(&self, poll: &mut Poll, wants_worker: bool) {
+            pub fn watch(&self, poll: &mut Poll) {
                 poll.until(self.closed_at.map(|closed_at| closed_at + GRACE));
-                self.lanes.iter().for_each(|lane| lane.watch(poll, wants_worker));
+                poll.until(self.kept_until.filter(|_| self.lanes.len() > 1));
+                self.lanes.iter().for_each(|lane| lane.watch(poll));
             }
 
             /// Also returns the pipes of lanes that have gone, which some process still holds.
@@ -9053,11 +9078,8 @@ mod exec {
                     }
                 }
                 let mut news = Vec::new();
-                self.was_slow = false;
                 let gone = self.lanes.extract_if(.., |lane| {
-                    let was_between_workers = lane.is_between_workers() && lane.has_report(poll);
                     let lives = lane.receive(poll, self.shell.is_gone(), &mut news);
-                    self.was_slow |= was_between_workers && lane.is_between_workers();
                     if self.closed_at.is_some() && !lane.is_starting() {
                         lane.close();
                     }
@@ -9176,11 +9198,14 @@ mod exec {
 
             /// Where a FIFO was removed before the shell came to it, the shell has opened a new file.
             pub fn is_in_place(&self) -> bool {
-                self.endpoint.path.metadata().is_ok_and(|file| file.file_type().is_fifo())
+                !self.endpoint.is_fifo || self.endpoint.path.metadata().is_ok_and(|file| file.file_type().is_fifo())
             }
 
             /// Of a pipe that we read: our end, if any other process can still write. May drop a byte.
             pub fn if_still_written(mut self) -> Option<File> {
+                if self.endpoint.is_fifo {
+                    let _ = std::fs::remove_file(&self.endpoint.path);
+                }
                 self.theirs = None;
                 (self.ours.read(&mut [0]).ok() != Some(0)).then_some(self.ours)
             }
@@ -9463,16 +9488,16 @@ mod exec {
         use super::lanes::Lanes;
         use super::question::Reply;
         use super::{Capture, Event, JobId, JobSpec, ServerShell, call_dir};
-        use crate::shell::Script;
+        use crate::shell::{BEFORE_HOOK, Script};
         use crate::sys::{self, Poll};
         use std::collections::VecDeque;
         use std::fs::File;
         use std::rc::Rc;
 
-        /// A lane's eight descriptors, and a job's: both ends of three pipes, its directory, and an asker.
-        const FILES_PER_LANE: usize = 16;
+        /// A lane's eight descriptors, and a job's: both ends of two pipes, its directory, and an asker.
+        const FILES_PER_LANE: usize = 14;
         /// A lane that only runs cancel hooks.
-        const FILES_PER_SPARE: usize = 9;
+        const FILES_PER_SPARE: usize = 11;
         /// Our streams, and what we inherit or open for a moment.
         const OTHER_FILES: usize = 32;
 
@@ -9493,7 +9518,9 @@ mod exec {
                 let (files, max_drained) = (sys::max_open_files(), (sys::max_open_files() / 8).min(128));
                 let free = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed());
                 let has_cancel_hooks = script.functions().any(|name| name.ends_with("_cancel"));
-                let capacity = (free / (FILES_PER_LANE + if has_cancel_hooks { FILES_PER_SPARE } else { 0 })).max(1);
+                let for_hooks =
+                    usize::from(has_cancel_hooks) * FILES_PER_SPARE + usize::from(script.defines(BEFORE_HOOK)) * 2;
+                let capacity = (free / (FILES_PER_LANE + for_hooks)).max(1);
                 let lanes_per_job = 1 + usize::from(has_cancel_hooks);
                 let lanes =
                     Lanes::new(shell, script, session, max_parallel * lanes_per_job + 1, capacity * lanes_per_job);
@@ -9554,7 +9581,7 @@ mod exec {
             }
 
             pub fn watch(&self, poll: &mut Poll) {
-                self.lanes.watch(poll, self.jobs.iter().any(Job::is_waiting));
+                self.lanes.watch(poll);
                 self.jobs.iter().for_each(|job| job.watch(poll));
                 self.drained.iter().for_each(|pipe| poll.read(pipe));
             }
@@ -10127,8 +10154,8 @@ mod shell {
         use std::io;
         use std::path::{Path, PathBuf};
 
-        /// What the smallest pipe holds, less the frame.
-        const MAX_JOB: usize = 4096 - 6;
+        /// What the smallest pipe holds, less room for the `point_output` before and after it.
+        const MAX_JOB: usize = 3072;
 
         /// It gets the arguments as one more word.
         pub enum Command {
@@ -10164,14 +10191,25 @@ mod shell {
             }
         }
 
+        /// A worker's first message, which it obeys while it waits for its job.
+        pub fn point_output(pipe: &Endpoint, script: &Script) -> String {
+            frame(&redirect(pipe.redirection(1) + " 2>&1", script))
+        }
+
+        fn redirect(streams: String, script: &Script) -> String {
+            if script.defines("exec") {
+                format!("_mcp_redirect {}", quote(streams))
+            } else {
+                format!("\\exec {streams}")
+            }
+        }
+
         pub struct Job<'a> {
             /// Comes back in the job's notices.
             pub id: u64,
             pub command: &'a Command,
             pub inputs: &'a Inputs,
             pub call_dir: &'a Path,
-            /// With None, the output is dropped.
-            pub stdout: Option<&'a Endpoint>,
             /// With None, it goes with stdout.
             pub stderr: Option<&'a Endpoint>,
             /// The tool's name, and where the hook's output goes.
@@ -10184,15 +10222,11 @@ mod shell {
 
         impl Job<'_> {
             pub fn encode(&self, script: &Script) -> io::Result<String> {
-                let stdout = self.stdout.map_or(">/dev/null".into(), |pipe| pipe.redirection(1));
-                let stderr = self.stderr.map_or("2>&1".into(), |pipe| pipe.redirection(2));
-                let streams = format!("</dev/null {stdout} {stderr}");
-                let mut code = match script.defines("exec") {
-                    true => format!("_mcp_redirect {}", quote(streams)),
-                    false => format!("\\exec {streams}"),
-                };
-                code +=
-                    &format!("||builtin exit 129\n_mcp_job_id={} _mcp_call_dir={}", self.id, quote_path(self.call_dir));
+                let mut code = self
+                    .stderr
+                    .map(|pipe| redirect(pipe.redirection(2), script) + "||builtin exit 129\n")
+                    .unwrap_or_default();
+                code += &format!("_mcp_job_id={} _mcp_call_dir={}", self.id, quote_path(self.call_dir));
                 code.extend([" MCP_CALL_TMPDIR=$_mcp_call_dir/tmp _mcp_arguments=", &self.inputs.arguments]);
                 if self.wants_progress {
                     code += " _mcp_wants_progress=1";
@@ -10478,7 +10512,7 @@ _mcp_describe() {
     [[ -p $_mcp_path ]] || { _mcp_drop_lifeline; builtin return 0; }
     {
         builtin printf '%s\0' "${_mcp_record[@]}" '' script "mode=$_mcp_mode" "path=$0" "helper=$_mcp_helper" \
-            "file=$_mcp_script" \
+            "file=$_mcp_script" "jobs=$_mcp_lifeline" \
             "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 4))" "call_dir=${_mcp_call_dir-}" \
             "notices=${_mcp_fds[4]}" "requests=${_mcp_fds[5]}" "answers=${_mcp_fds[6]}" "tickets=${_mcp_fds[7]}" \
             "current_dir=$PWD" "start_dir=${_mcp_start_dir:-$PWD}" "unwritable=${_mcp_unwritable-}" "words=$#" "$@"
@@ -10596,7 +10630,7 @@ builtin trap _mcp_on_exit EXIT
 # _mcp_start_lane NUMBER REDIRECTIONS
 # Without `set -m`, Bash 3.2 would start the lane with INT and QUIT ignored for good.
 _mcp_start_lane() {
-    builtin local _mcp_streams="$2 $_mcp_lifeline<&- $_mcp_control>&-" _mcp_stderr="${_mcp_stderr-}"
+    builtin local _mcp_streams="</dev/null $2 $_mcp_control>&-" _mcp_stderr="${_mcp_stderr-}"
     # Only where it is needed, since a detached process would hold it open.
     if [[ -z ${_mcp_call_dir-} && (${MCP_LOG_STDERR-} == 1 || $_mcp_flags == *x*) ]]; then
         _mcp_stderr=${_mcp_fds[3]}
@@ -10613,7 +10647,7 @@ _mcp_start_lane() {
     builtin disown "$_mcp_disowned" 2>/dev/null || builtin true
 }
 
-# Jobs come on stdin, and reports go to stdout.
+# Jobs come on the descriptor that was the lifeline, and reports go to stdout.
 _mcp_lane() {
     builtin local _mcp_code _mcp_woken='' _mcp_options _mcp_restore_options REPLY
     _mcp_set_up_lane
@@ -10626,9 +10660,8 @@ _mcp_lane() {
         # Written out, so that no function of ours returns after the tool and fires its RETURN trap.
         # Kept short, since each command here costs every call some page faults.
         (
-            # Through `eval` and a function, so that the pages of both are in before the job comes.
-            builtin eval _mcp_await_job
-            # Points the streams, sets variables (by _mcp_prepare if a hook comes first), and leaves the command in "$@".
+            _mcp_await_job
+            # Sets variables (by _mcp_prepare if a hook comes first), and leaves the command in "$@".
             builtin eval "$REPLY"
             [[ -z $_mcp_hook_output ]] || _mcp_run_before_hook
             # Not inside `eval`, where Bash 5.2 meets a tool's `set -e` with an internal error.
@@ -10641,7 +10674,7 @@ _mcp_lane() {
                     >&"$_mcp_notices" || _mcp_drop_unwritten
             } 2>&-
             builtin exit "$_mcp_code"
-        ) <&0 >&2 &
+        ) >&2 &
         builtin printf 'ready\0worker=%s\0\0' "$!"
         builtin wait "$!"
         _mcp_code=$?
@@ -10697,7 +10730,10 @@ _mcp_await_job() {
         # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
         ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
     fi
-    builtin read -rd '' "$_mcp_exactly" 5 && builtin read -rd '' "$_mcp_exactly" "$REPLY" || builtin exit 129
+    # The first message, which is here already, points the output at a new pipe.
+    _mcp_receive "$_mcp_lifeline" && builtin eval "$REPLY" &&
+        builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" 5 &&
+        builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" "$REPLY" || builtin exit 129
 }
 
 _mcp_run_before_hook() {
@@ -10846,7 +10882,7 @@ _mcp_on_error() {
                         let functions = if *number == 1 { compact(LANE) + &compact(CALL) } else { String::new() };
                         let fds = &script.lane_descriptors;
                         let redirections = [
-                            pipes.jobs.redirection(0),
+                            pipes.jobs.redirection(fds.jobs),
                             pipes.reports.redirection(1),
                             pipes.notices.redirection(fds.notices),
                             pipes.requests.redirection(fds.requests),
@@ -11267,6 +11303,7 @@ _mcp_on_error() {
         }
 
         pub(super) struct LaneDescriptors {
+            pub jobs: i32,
             pub notices: i32,
             pub requests: i32,
             pub answers: i32,
@@ -11322,6 +11359,7 @@ _mcp_on_error() {
                     file: script.path("file").unwrap_or_default(),
                     has_errtrace: script.text("flags").contains('E') && script.path("call_dir").is_none(),
                     lane_descriptors: LaneDescriptors {
+                        jobs: descriptor("jobs"),
                         notices: descriptor("notices"),
                         requests: descriptor("requests"),
                         answers: descriptor("answers"),
@@ -11712,7 +11750,7 @@ _mcp_on_error() {
     }
 
     pub use answer::Answer;
-    pub use job::{Command, Inputs, Job};
+    pub use job::{Command, Inputs, Job, point_output};
     pub use notice::{Caller, ErrorSite, Level, Notice, ProgressReport, Ticket};
     pub use order::{Direction, Endpoint, LanePipes, Order, Report};
     pub use record::{Record, Records};
@@ -11726,7 +11764,7 @@ _mcp_on_error() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.2.0", "+899392685");
+    pub const STAMP: &str = concat!("0.2.0", "+3016664570");
 
     /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
     const MAX_INLINE: usize = 1024;

@@ -7,7 +7,7 @@ use super::group::{self, Backoff, GRACE, Group, Groups, Session};
 use super::lane::{Lane, News};
 use super::pipe::Pipe;
 use super::{Capture, Ending, Form, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
-use crate::shell::{self, Command, Direction, ErrorSite, Inputs, Script};
+use crate::shell::{self, Command, Direction, ErrorSite, Inputs, Mode, Script};
 use crate::sys::{Poll, clock};
 use crate::util::{log, text};
 use std::fs::{self, File};
@@ -134,19 +134,21 @@ impl Job {
 
     /// `lane` has an idle worker.
     pub fn launch(&mut self, lane: &mut Lane, shell: &ServerShell, script: &Script, session: Session) {
-        let Some(worker) = lane.idle_worker() else { return };
+        let (Some(worker), Some(output)) = (lane.idle_worker(), lane.take_output()) else { return };
+        self.streams[0] = Some((output, Capture::new(self.spec.stdout)));
         match self.prepare(worker, shell, script) {
             Ok((message, call_dir)) => {
                 self.groups = Groups::new(session, [worker]).working_in([call_dir.clone()]);
                 self.enter(Phase::Running, self.spec.timeout);
-                lane.assign(self.id, &message, call_dir);
+                lane.assign(self.id, &message, call_dir, script);
                 // A lone call is not worth the thread that this takes.
-                self.call_dir.iter_mut().filter(|_| self.id > 1).for_each(CallDir::hold_open);
+                self.call_dir.iter_mut().filter(|_| script.mode == Mode::Serve).for_each(CallDir::hold_open);
             }
             Err(error) => {
                 let (name, reason) = (&self.spec.name, text::reason(&error));
                 let folder = shell.prefix.parent().unwrap_or(&shell.prefix).display();
                 log::error(format_args!("Tool {name} not run: cannot create its call directory in {folder}: {reason}"));
+                lane.close();
                 self.refuse("its call directory could not be created".into());
             }
         }
@@ -164,15 +166,10 @@ impl Job {
             None => self.call_dir.insert(created?).path.clone(),
         };
         spec.files.drain(..).try_for_each(|(name, content)| fs::write(call_dir.join(name), content))?;
-        for (index, is_wanted) in
-            [self.cancelled.is_none(), spec.splits_stderr, spec.has_before_hook].iter().enumerate()
-        {
-            if *is_wanted {
+        for (index, is_wanted) in [(1, spec.splits_stderr), (2, spec.has_before_hook)] {
+            if is_wanted {
                 let fifo = shell.uses_fifos.then(|| call_dir.join(format!("stream{index}")));
-                self.streams[index] = Some((
-                    Pipe::new(Direction::FromShell, fifo)?,
-                    Capture::new(if index == 0 { spec.stdout } else { Form::Text }),
-                ));
+                self.streams[index] = Some((Pipe::new(Direction::FromShell, fifo)?, Capture::new(Form::Text)));
             }
         }
         let inputs = match self.inputs.take() {
@@ -185,7 +182,6 @@ impl Job {
             command: &spec.command,
             inputs: self.inputs.insert(inputs),
             call_dir: &call_dir,
-            stdout: endpoint(0),
             stderr: endpoint(1),
             before_hook: endpoint(2).map(|output| (spec.name.as_str(), output)),
             wants_progress: spec.wants_progress,

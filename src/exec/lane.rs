@@ -10,7 +10,7 @@ use super::pipe::Pipe;
 use super::question::Asker;
 use super::server_shell::ServerShell;
 use super::{Event, JobId};
-use crate::shell::{Direction, ErrorSite, LanePipes, Notice, Order, Records, Report, Script};
+use crate::shell::{self, Direction, ErrorSite, LanePipes, Notice, Order, Records, Report, Script};
 use crate::sys::{Pid, Poll};
 use crate::util::log;
 use std::fs::File;
@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 /// How often to check on a lane that has not yet reported, in case it died first.
 const START_CHECK: Duration = Duration::from_millis(50);
-/// How long the exit of a worker that has had its reply may go unread.
+/// How long a worker that has had its reply may take to exit, before another lane is wanted.
 const EXIT_CHECK: Duration = Duration::from_millis(20);
 
 pub enum News {
@@ -62,7 +62,10 @@ pub struct Lane {
     records: Records,
     jobs: Option<Pipe>,
     channel: Channel,
-    /// Where the pipes are FIFOs, their directory, until the lane has opened them.
+    /// For the output of the worker that is to have the next job.
+    output: Option<Pipe>,
+    outputs_made: u64,
+    /// Where the pipes are FIFOs, their directory.
     fifos: Option<CallDir>,
 }
 
@@ -88,7 +91,7 @@ impl Lane {
             tickets: &channel.tickets.endpoint,
         };
         shell.order(Order::StartLane { number, pipes, script });
-        Ok(Lane {
+        let mut lane = Lane {
             number,
             has_worked: false,
             state: State::Starting(Instant::now() + START_CHECK),
@@ -100,8 +103,12 @@ impl Lane {
             records: Records::default(),
             jobs: Some(jobs),
             channel,
+            output: None,
+            outputs_made: 0,
             fifos,
-        })
+        };
+        lane.renew_output(script);
+        Ok(lane)
     }
 
     /// The shell has told us its pid.
@@ -127,19 +134,37 @@ impl Lane {
         matches!(self.state, State::Forking | State::Exiting(_))
     }
 
-    pub fn has_report(&self, poll: &Poll) -> bool {
-        poll.can_read(&self.reports.ours)
-    }
-
     pub fn idle_worker(&self) -> Option<Group> {
         if let State::Idle(worker) = self.state { Some(worker) } else { None }
     }
 
+    /// The pipe that its idle worker prints to. `assign` or `close` must follow.
+    pub fn take_output(&mut self) -> Option<Pipe> {
+        self.output.take()
+    }
+
     /// If the job cannot be written, the lane closes, and reports its worker as killed.
-    pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf) {
+    pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf, script: &Script) {
         self.job = Some(Assignment { id, call_dir, mark: PidMark::now() });
-        self.jobs.take_if(|pipe| pipe.ours.write_all(message.as_bytes()).is_err());
+        self.send(message);
         (self.state, self.has_worked) = (State::Busy, true);
+        self.renew_output(script);
+    }
+
+    /// The next worker opens its pipe as soon as it is forked, so that no call waits for that.
+    /// Without one, the lane closes after its job.
+    fn renew_output(&mut self, script: &Script) {
+        self.outputs_made += 1;
+        let fifo = self.fifos.as_ref().map(|folder| folder.path.join(self.outputs_made.to_string()));
+        self.output = Pipe::new(Direction::FromShell, fifo).ok();
+        match self.output.as_ref().map(|pipe| shell::point_output(&pipe.endpoint, script)) {
+            Some(message) => self.send(&message),
+            None => self.jobs = None,
+        }
+    }
+
+    fn send(&mut self, message: &str) {
+        self.jobs.take_if(|pipe| pipe.ours.write_all(message.as_bytes()).is_err());
     }
 
     pub fn close(&mut self) {
@@ -154,12 +179,9 @@ impl Lane {
         self.channel.requests.if_still_written()
     }
 
-    /// Between workers, its reports are left unread until one is wanted, which saves two wake-ups a call.
-    pub fn watch(&self, poll: &mut Poll, wants_worker: bool) {
+    pub fn watch(&self, poll: &mut Poll) {
         self.channel.watch(poll);
-        if wants_worker || !self.is_between_workers() {
-            poll.read(&self.reports.ours);
-        }
+        poll.read(&self.reports.ours);
         if let State::Starting(due) | State::Exiting(due) | State::Closing(due) = self.state {
             poll.until(Some(due));
         }
@@ -167,14 +189,14 @@ impl Lane {
 
     /// Returns whether the lane is still there.
     pub fn receive(&mut self, poll: &Poll, shell_is_gone: bool, news: &mut Vec<(JobId, News)>) -> bool {
-        let has_report = self.has_report(poll);
+        let has_report = poll.can_read(&self.reports.ours);
         let mut lives = !has_report || self.records.fill(&self.reports.ours);
         // After the reports are read, so that all that a worker said comes before its end.
         let call_dir = self.job.as_ref().map(|job| job.call_dir.as_path());
         for notice in self.channel.receive(poll, has_report, call_dir) {
             news.extend(self.hear_notice(notice));
         }
-        if self.fifos.is_some() && !self.pipes().all(|pipe| pipe.is_in_place()) {
+        if self.is_starting() && !self.pipes().all(|pipe| pipe.is_in_place()) {
             self.close();
         }
         while let Some(record) = self.records.next() {
@@ -207,15 +229,14 @@ impl Lane {
     }
 
     fn hear_report(&mut self, report: Report) -> Option<(JobId, News)> {
-        // The lane has opened its pipes. Our own end of the channel's keeps those from showing an end.
-        self.fifos = None;
-        (self.reports.theirs, self.channel.answers.theirs, self.channel.tickets.theirs) = (None, None, None);
-        self.jobs.iter_mut().for_each(|jobs| jobs.theirs = None);
+        // The lane has opened its pipes.
+        self.pipes().for_each(|pipe| pipe.theirs = None);
         match report {
             Report::Ready { worker } => {
                 self.worker = Group::led_by(worker, self.session);
+                let has_output = self.output.as_ref().is_some_and(Pipe::is_in_place);
                 match self.worker {
-                    Some(worker) if self.is_open() => self.state = State::Idle(worker),
+                    Some(worker) if self.is_open() && has_output => self.state = State::Idle(worker),
                     _ => self.close(),
                 }
                 None

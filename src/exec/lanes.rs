@@ -5,14 +5,16 @@ use super::group::{GRACE, Session};
 use super::lane::{Lane, News};
 use super::server_shell::ServerShell;
 use crate::shell::{Mode, Report, Script};
-use crate::sys::Poll;
+use crate::sys::{Poll, clock};
 use crate::util::text;
 use std::fs::File;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// After this many lanes die unused, a waiting job fails instead.
 const MAX_FAILURES: usize = 8;
+/// How long the lanes that a burst of calls needed outlast it.
+const IDLE_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Lanes {
     pub shell: ServerShell,
@@ -28,8 +30,8 @@ pub struct Lanes {
     started: u64,
     /// The last lane whose pid the shell has told us. To leave sooner would give it SIGPIPE.
     heard: u64,
-    /// A lane was still forking when last heard. With a second, one can work while one forks.
-    was_slow: bool,
+    /// Until then they are kept. Afterwards one is enough.
+    kept_until: Option<Instant>,
     closed_at: Option<Instant>,
 }
 
@@ -46,7 +48,7 @@ impl Lanes {
             lanes,
             started,
             heard,
-            was_slow: false,
+            kept_until: None,
             closed_at: None,
         }
     }
@@ -56,7 +58,9 @@ impl Lanes {
         let count = |wanted: fn(&Lane) -> bool| self.lanes.iter().filter(|lane| wanted(lane)).count();
         let (open, busy) = (count(Lane::is_open), count(Lane::is_busy));
         let is_warm = self.script.mode == Mode::Serve && self.closed_at.is_none();
-        let warm = if is_warm { 1 + usize::from(self.was_slow && waiting > 0) } else { 0 };
+        // With a second lane, one can work while the other forks.
+        let is_behind = waiting > 0 && count(Lane::is_between_workers) > 0;
+        let warm = if is_warm { 1 + usize::from(is_behind) } else { 0 };
         let wanted = warm.max(busy + waiting + spares).min(self.capacity);
         let mut failure = None;
         for _ in open..wanted {
@@ -68,7 +72,9 @@ impl Lanes {
                 self.failures = MAX_FAILURES;
             }
         }
-        let surplus = open.saturating_sub(wanted.max(self.kept));
+        let now = clock::now();
+        self.kept_until = if busy > 0 { Some(now + IDLE_LIMIT) } else { self.kept_until.filter(|until| now < *until) };
+        let surplus = open.saturating_sub(wanted.max(self.kept_until.map_or(0, |_| self.kept)));
         self.lanes.iter_mut().rev().filter(|lane| lane.idle_worker().is_some()).take(surplus).for_each(Lane::close);
         if waiting > 0 && busy < self.capacity && !self.lanes.iter().any(|lane| lane.is_open() && !lane.is_busy()) {
             return Err(failure.unwrap_or("the server's shell could not start a process for it".into()));
@@ -93,9 +99,10 @@ impl Lanes {
         (awaits_shell || !self.lanes.is_empty()) && self.closed_at.is_some_and(|closed_at| closed_at.elapsed() < GRACE)
     }
 
-    pub fn watch(&self, poll: &mut Poll, wants_worker: bool) {
+    pub fn watch(&self, poll: &mut Poll) {
         poll.until(self.closed_at.map(|closed_at| closed_at + GRACE));
-        self.lanes.iter().for_each(|lane| lane.watch(poll, wants_worker));
+        poll.until(self.kept_until.filter(|_| self.lanes.len() > 1));
+        self.lanes.iter().for_each(|lane| lane.watch(poll));
     }
 
     /// Also returns the pipes of lanes that have gone, which some process still holds.
@@ -107,11 +114,8 @@ impl Lanes {
             }
         }
         let mut news = Vec::new();
-        self.was_slow = false;
         let gone = self.lanes.extract_if(.., |lane| {
-            let was_between_workers = lane.is_between_workers() && lane.has_report(poll);
             let lives = lane.receive(poll, self.shell.is_gone(), &mut news);
-            self.was_slow |= was_between_workers && lane.is_between_workers();
             if self.closed_at.is_some() && !lane.is_starting() {
                 lane.close();
             }

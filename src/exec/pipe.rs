@@ -39,11 +39,14 @@ impl Pipe {
 
     /// Where a FIFO was removed before the shell came to it, the shell has opened a new file.
     pub fn is_in_place(&self) -> bool {
-        self.endpoint.path.metadata().is_ok_and(|file| file.file_type().is_fifo())
+        !self.endpoint.is_fifo || self.endpoint.path.metadata().is_ok_and(|file| file.file_type().is_fifo())
     }
 
     /// Of a pipe that we read: our end, if any other process can still write. May drop a byte.
     pub fn if_still_written(mut self) -> Option<File> {
+        if self.endpoint.is_fifo {
+            let _ = std::fs::remove_file(&self.endpoint.path);
+        }
         self.theirs = None;
         (self.ours.read(&mut [0]).ok() != Some(0)).then_some(self.ours)
     }

@@ -6,16 +6,16 @@ use super::lane::News;
 use super::lanes::Lanes;
 use super::question::Reply;
 use super::{Capture, Event, JobId, JobSpec, ServerShell, call_dir};
-use crate::shell::Script;
+use crate::shell::{BEFORE_HOOK, Script};
 use crate::sys::{self, Poll};
 use std::collections::VecDeque;
 use std::fs::File;
 use std::rc::Rc;
 
-/// A lane's eight descriptors, and a job's: both ends of three pipes, its directory, and an asker.
-const FILES_PER_LANE: usize = 16;
+/// A lane's eight descriptors, and a job's: both ends of two pipes, its directory, and an asker.
+const FILES_PER_LANE: usize = 14;
 /// A lane that only runs cancel hooks.
-const FILES_PER_SPARE: usize = 9;
+const FILES_PER_SPARE: usize = 11;
 /// Our streams, and what we inherit or open for a moment.
 const OTHER_FILES: usize = 32;
 
@@ -36,7 +36,8 @@ impl Runner {
         let (files, max_drained) = (sys::max_open_files(), (sys::max_open_files() / 8).min(128));
         let free = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed());
         let has_cancel_hooks = script.functions().any(|name| name.ends_with("_cancel"));
-        let capacity = (free / (FILES_PER_LANE + if has_cancel_hooks { FILES_PER_SPARE } else { 0 })).max(1);
+        let for_hooks = usize::from(has_cancel_hooks) * FILES_PER_SPARE + usize::from(script.defines(BEFORE_HOOK)) * 2;
+        let capacity = (free / (FILES_PER_LANE + for_hooks)).max(1);
         let lanes_per_job = 1 + usize::from(has_cancel_hooks);
         let lanes = Lanes::new(shell, script, session, max_parallel * lanes_per_job + 1, capacity * lanes_per_job);
         let (jobs, events, drained) = Default::default();
@@ -96,7 +97,7 @@ impl Runner {
     }
 
     pub fn watch(&self, poll: &mut Poll) {
-        self.lanes.watch(poll, self.jobs.iter().any(Job::is_waiting));
+        self.lanes.watch(poll);
         self.jobs.iter().for_each(|job| job.watch(poll));
         self.drained.iter().for_each(|pipe| poll.read(pipe));
     }

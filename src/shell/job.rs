@@ -5,8 +5,8 @@ use super::{COMPLETER, Endpoint, MAX_INLINE, ROUTER, Script, frame, shorten, wri
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// What the smallest pipe holds, less the frame.
-const MAX_JOB: usize = 4096 - 6;
+/// What the smallest pipe holds, less room for the `point_output` before and after it.
+const MAX_JOB: usize = 3072;
 
 /// It gets the arguments as one more word.
 pub enum Command {
@@ -42,14 +42,21 @@ impl Inputs {
     }
 }
 
+/// A worker's first message, which it obeys while it waits for its job.
+pub fn point_output(pipe: &Endpoint, script: &Script) -> String {
+    frame(&redirect(pipe.redirection(1) + " 2>&1", script))
+}
+
+fn redirect(streams: String, script: &Script) -> String {
+    if script.defines("exec") { format!("_mcp_redirect {}", quote(streams)) } else { format!("\\exec {streams}") }
+}
+
 pub struct Job<'a> {
     /// Comes back in the job's notices.
     pub id: u64,
     pub command: &'a Command,
     pub inputs: &'a Inputs,
     pub call_dir: &'a Path,
-    /// With None, the output is dropped.
-    pub stdout: Option<&'a Endpoint>,
     /// With None, it goes with stdout.
     pub stderr: Option<&'a Endpoint>,
     /// The tool's name, and where the hook's output goes.
@@ -62,14 +69,9 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     pub fn encode(&self, script: &Script) -> io::Result<String> {
-        let stdout = self.stdout.map_or(">/dev/null".into(), |pipe| pipe.redirection(1));
-        let stderr = self.stderr.map_or("2>&1".into(), |pipe| pipe.redirection(2));
-        let streams = format!("</dev/null {stdout} {stderr}");
-        let mut code = match script.defines("exec") {
-            true => format!("_mcp_redirect {}", quote(streams)),
-            false => format!("\\exec {streams}"),
-        };
-        code += &format!("||builtin exit 129\n_mcp_job_id={} _mcp_call_dir={}", self.id, quote_path(self.call_dir));
+        let mut code =
+            self.stderr.map(|pipe| redirect(pipe.redirection(2), script) + "||builtin exit 129\n").unwrap_or_default();
+        code += &format!("_mcp_job_id={} _mcp_call_dir={}", self.id, quote_path(self.call_dir));
         code.extend([" MCP_CALL_TMPDIR=$_mcp_call_dir/tmp _mcp_arguments=", &self.inputs.arguments]);
         if self.wants_progress {
             code += " _mcp_wants_progress=1";

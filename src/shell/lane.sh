@@ -4,7 +4,7 @@
 # _mcp_start_lane NUMBER REDIRECTIONS
 # Without `set -m`, Bash 3.2 would start the lane with INT and QUIT ignored for good.
 _mcp_start_lane() {
-    builtin local _mcp_streams="$2 $_mcp_lifeline<&- $_mcp_control>&-" _mcp_stderr="${_mcp_stderr-}"
+    builtin local _mcp_streams="</dev/null $2 $_mcp_control>&-" _mcp_stderr="${_mcp_stderr-}"
     # Only where it is needed, since a detached process would hold it open.
     if [[ -z ${_mcp_call_dir-} && (${MCP_LOG_STDERR-} == 1 || $_mcp_flags == *x*) ]]; then
         _mcp_stderr=${_mcp_fds[3]}
@@ -21,7 +21,7 @@ _mcp_start_lane() {
     builtin disown "$_mcp_disowned" 2>/dev/null || builtin true
 }
 
-# Jobs come on stdin, and reports go to stdout.
+# Jobs come on the descriptor that was the lifeline, and reports go to stdout.
 _mcp_lane() {
     builtin local _mcp_code _mcp_woken='' _mcp_options _mcp_restore_options REPLY
     _mcp_set_up_lane
@@ -34,9 +34,8 @@ _mcp_lane() {
         # Written out, so that no function of ours returns after the tool and fires its RETURN trap.
         # Kept short, since each command here costs every call some page faults.
         (
-            # Through `eval` and a function, so that the pages of both are in before the job comes.
-            builtin eval _mcp_await_job
-            # Points the streams, sets variables (by _mcp_prepare if a hook comes first), and leaves the command in "$@".
+            _mcp_await_job
+            # Sets variables (by _mcp_prepare if a hook comes first), and leaves the command in "$@".
             builtin eval "$REPLY"
             [[ -z $_mcp_hook_output ]] || _mcp_run_before_hook
             # Not inside `eval`, where Bash 5.2 meets a tool's `set -e` with an internal error.
@@ -49,7 +48,7 @@ _mcp_lane() {
                     >&"$_mcp_notices" || _mcp_drop_unwritten
             } 2>&-
             builtin exit "$_mcp_code"
-        ) <&0 >&2 &
+        ) >&2 &
         builtin printf 'ready\0worker=%s\0\0' "$!"
         builtin wait "$!"
         _mcp_code=$?
@@ -105,7 +104,10 @@ _mcp_await_job() {
         # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
         ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
     fi
-    builtin read -rd '' "$_mcp_exactly" 5 && builtin read -rd '' "$_mcp_exactly" "$REPLY" || builtin exit 129
+    # The first message, which is here already, points the output at a new pipe.
+    _mcp_receive "$_mcp_lifeline" && builtin eval "$REPLY" &&
+        builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" 5 &&
+        builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" "$REPLY" || builtin exit 129
 }
 
 _mcp_run_before_hook() {

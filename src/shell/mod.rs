@@ -14,7 +14,7 @@ mod syntax;
 pub mod variables;
 
 pub use answer::Answer;
-pub use job::{Command, Inputs, Job};
+pub use job::{Command, Inputs, Job, point_output};
 pub use notice::{Caller, ErrorSite, Level, Notice, ProgressReport, Ticket};
 pub use order::{Direction, Endpoint, LanePipes, Order, Report};
 pub use record::{Record, Records};

@@ -83,7 +83,7 @@ impl Order<'_> {
                 let functions = if *number == 1 { compact(LANE) + &compact(CALL) } else { String::new() };
                 let fds = &script.lane_descriptors;
                 let redirections = [
-                    pipes.jobs.redirection(0),
+                    pipes.jobs.redirection(fds.jobs),
                     pipes.reports.redirection(1),
                     pipes.notices.redirection(fds.notices),
                     pipes.requests.redirection(fds.requests),

@@ -64,6 +64,7 @@ pub struct Declaration {
 }
 
 pub(super) struct LaneDescriptors {
+    pub jobs: i32,
     pub notices: i32,
     pub requests: i32,
     pub answers: i32,
@@ -119,6 +120,7 @@ impl Script {
             file: script.path("file").unwrap_or_default(),
             has_errtrace: script.text("flags").contains('E') && script.path("call_dir").is_none(),
             lane_descriptors: LaneDescriptors {
+                jobs: descriptor("jobs"),
                 notices: descriptor("notices"),
                 requests: descriptor("requests"),
                 answers: descriptor("answers"),

@@ -69,7 +69,7 @@ fn a_tool_keeps_the_authors_descriptors_and_has_none_that_reach_the_client() {
         for ((fd = 3; fd < 255; fd++)); do [[ ! -e /dev/fd/$fd || $fd == 39 || $fd == 40 ]] || inherited[fd]=1; done
         tool_t() {
             echo kept >&9
-            for fd in $_mcp_notices $_mcp_requests $_mcp_answers $_mcp_tickets; do inherited[fd]=1; done
+            for fd in $_mcp_lifeline $_mcp_notices $_mcp_requests $_mcp_answers $_mcp_tickets; do inherited[fd]=1; done
             for ((fd = 3; fd < 255; fd++)); do
                 [[ ! -p /dev/fd/$fd && ! -S /dev/fd/$fd || -n ${inherited[fd]-} ]] || echo "leaked $fd"
             done

@@ -133,7 +133,7 @@ impl Scratch {
         entries.map(|entry| entry.file_name().to_string_lossy().into()).collect()
     }
 
-    /// Unlike `temporary_files`, this leaves out the FIFOs of a lane that is just starting.
+    /// Unlike `temporary_files`, this leaves out the FIFOs of lanes.
     pub fn has_call_directory(&self) -> bool {
         self.temporary_files().iter().any(|name| self.has(&format!("tmp/{name}/tmp")))
     }
