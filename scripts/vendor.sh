@@ -3,10 +3,16 @@
 # .mcp-sdk.lock. Consumers copy this file, so it stands alone: Bash 3.2, git,
 # sha256sum or shasum, and curl for binaries.
 
+# Bash takes options, functions and more from its environment. None may change the result.
 # No -u: before 4.4, Bash takes an empty array for an unset one.
-set -eo pipefail
-# Patterns below mean the same for every user.
-LC_ALL=C
+set +aCfku +o posix -eo pipefail
+shopt -u expand_aliases nocasematch
+export -n SHELLOPTS BASHOPTS
+export LC_ALL=C
+unset CDPATH POSIXLY_CORRECT GREP_OPTIONS PERL_UNICODE PERLIO
+while read -r _ _ inherited; do
+    [[ -z $inherited ]] || unset -f "$inherited"
+done < <(declare -Fx)
 
 LOCK=.mcp-sdk.lock
 LOCK_FORMAT=1
@@ -20,6 +26,7 @@ version=''       # The tag to vendor.
 folders=()       # Where the files go.
 work=''          # A temporary folder; fetched files are in $work/files.
 names=()         # The fetched files.
+problems=()      # What --check has found.
 staged=()        # New files that have not yet replaced their targets.
 
 usage() {
@@ -46,6 +53,7 @@ main() {
     require_settings
 
     trap clean_up EXIT
+    [[ ${TMPDIR:-/} == /* ]] || TMPDIR=$PWD/$TMPDIR
     work=$(mktemp -d "${TMPDIR:-/tmp}/mcp-vendor.XXXXXX")
     fetch_sources
     fetch_binaries
@@ -258,21 +266,28 @@ require_settings() {
 # --- Fetching -----------------------------------------------------------------
 
 fetch_sources() {
-    local source path
+    local source path name
     source=$(lock_get source)
     # A git hook exports these, and they would point git at the consumer's repository.
-    unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_COMMON_DIR
+    for name in $(git rev-parse --local-env-vars) GIT_NAMESPACE GIT_QUARANTINE_PATH; do
+        [[ $name == GIT_CONFIG_* ]] || unset "$name"
+    done
     mkdir "$work/files"
-    git init --quiet --bare --template= "$work/git"
+    GIT_DEFAULT_HASH=sha1 private_git init --quiet --bare --template=
     # Not shallow, which plain web servers cannot serve.
-    git --git-dir="$work/git" fetch --quiet --no-tags -- "$source" "refs/tags/$version" ||
+    private_git fetch --quiet --no-tags --no-recurse-submodules -- "$source" "refs/tags/$version" ||
         die "could not fetch the tag $version from $source"
     for path in "${SOURCE_PATHS[@]}"; do
         # Unlike a checkout, cat-file never converts line endings.
-        git --git-dir="$work/git" cat-file blob "FETCH_HEAD:$path" >"$work/files/${path##*/}" ||
+        private_git cat-file blob "FETCH_HEAD:$path" >"$work/files/${path##*/}" ||
             die "$version of $source has no $path; is that the repository of mcpserver_core?"
         names+=("${path##*/}")
     done
+}
+
+# The user's settings still say how to reach the source: logins, proxies and mirrors.
+private_git() {
+    git --git-dir="$work/git" -c core.hooksPath=/dev/null -c gc.auto=0 -c maintenance.auto=false "$@"
 }
 
 fetch_binaries() {
@@ -304,12 +319,16 @@ add_released_platforms() {
 }
 
 releases_url() {
-    local url ssh='^(ssh://)?git@([^/:]+)[:/](.+)$'
+    # An SSH port, an alias or a path from the root says nothing of the web site.
+    local url host='([[:alnum:]-]+\.[[:alnum:].-]+)'
+    local ssh="^ssh://git@$host/([^/~].*)\$" scp="^git@$host:([^/~].*)\$"
+    local github='^(ssh://git@ssh\.github\.com(:443)?/|git@ssh\.github\.com:)(.+)$'
     url=$(lock_get releases)
     if [[ -z $url ]]; then
         url=$(lock_get source)
         url=${url%/}
-        [[ ! $url =~ $ssh ]] || url=https://${BASH_REMATCH[2]}/${BASH_REMATCH[3]}
+        [[ ! $url =~ $github ]] || url=https://github.com/${BASH_REMATCH[3]}
+        if [[ $url =~ $ssh || $url =~ $scp ]]; then url=https://${BASH_REMATCH[1]}/${BASH_REMATCH[2]}; fi
         [[ $url == http://* || $url == https://* ]] ||
             die "cannot tell where $url keeps its binaries; give --releases URL"
         url=${url%.git}/releases/download
@@ -329,10 +348,10 @@ released_hash() {
 }
 
 download() {
-    # A redirect may keep the scheme or go to HTTPS, but never leave HTTPS.
-    curl --fail --silent --show-error --globoff --location --proto-redir "=https,${1%%:*}" \
+    # A redirect may keep the scheme or go to HTTPS, but never leave HTTPS. --disable skips .curlrc.
+    curl --disable --fail --silent --show-error --globoff --location --proto-redir "=https,${1%%:*}" \
         --connect-timeout 30 --speed-limit 1 --speed-time 60 --output "$2" --url "$1" ||
-        die "could not download $1"
+        die "could not download $1; if the binaries are elsewhere, give --releases URL"
 }
 
 refuse_changed_release() {
@@ -351,12 +370,16 @@ refuse_changed_release() {
 
 # The shim prefers a binary beside it, and refuses one of another version.
 warn_of_stray_binaries() {
-    local folder platform path
+    local folder platform path fix stamp
+    stamp=$(sed -n 's/^_mcp_stamp=//p' "$work/files/mcpserver_core.sh")
     for folder in "${folders[@]}"; do
-        for platform in "${PLATFORMS[@]}"; do
-            path=$folder/mcpserver_core-$platform
-            if [[ -e $path && ! -e $work/files/${path##*/} ]]; then
-                warn "$path is never updated; delete it, or give --platform $platform"
+        for platform in "${PLATFORMS[@]}" ''; do
+            path=$folder/mcpserver_core${platform:+-$platform}
+            [[ -f $path && ! -e $work/files/${path##*/} ]] || continue
+            fix="delete it${platform:+, or give --platform $platform}"
+            warn "$path is never updated; $fix"
+            if [[ -z $stamp ]] || ! grep -qF -- "$stamp" "$path"; then
+                problems+=("$path: not built from $version, yet the shim may run it; $fix")
             fi
         done
     done
@@ -387,7 +410,7 @@ drift_of() {
 }
 
 check_files() {
-    local folder name drift problems=()
+    local folder name drift
     for name in "${names[@]}"; do
         for folder in "${folders[@]}"; do
             drift=$(drift_of "$folder/$name")

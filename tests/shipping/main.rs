@@ -14,5 +14,6 @@ mod shell;
 mod upstream;
 mod vendor_binaries;
 mod vendor_check;
+mod vendor_environment;
 mod vendor_failures;
 mod vendor_sources;

@@ -57,14 +57,29 @@ fn a_local_source_needs_to_be_told_where_the_binaries_are() {
 }
 
 #[test]
-fn an_ssh_source_has_its_binaries_on_the_same_host_over_https() {
+fn an_ssh_source_has_its_binaries_over_https_or_needs_to_be_told_where() {
     let Some(consumer) = Consumer::vendored() else { return };
     let path = mock_program(&consumer.scratch, "curl", "exit 22");
-    for source in ["git@example.invalid:me/sdk.git", "ssh://git@example.invalid/me/sdk"] {
+    let (same_host, github, unknown) = (
+        "https://example.invalid/me/sdk/releases/download/v1.0.0/SHA256SUMS",
+        "https://github.com/me/sdk/releases/download/v1.0.0/SHA256SUMS",
+        "keeps its binaries; give --releases URL",
+    );
+    for (source, message) in [
+        ("git@example.invalid:me/sdk.git", same_host),
+        ("ssh://git@example.invalid/me/sdk", same_host),
+        ("ssh://git@ssh.github.com:443/me/sdk.git", github),
+        ("git@ssh.github.com:me/sdk.git", github),
+        ("ssh://git@example.invalid:2222/me/sdk.git", unknown),
+        ("ssh://git@[::1]/me/sdk.git", unknown),
+        ("ssh://git@example.invalid/~me/sdk.git", unknown),
+        ("git@example.invalid:/srv/sdk.git", unknown),
+        ("git@alias:me/sdk.git", unknown),
+    ] {
         let local = format!("'url.{}.insteadOf={source}'", consumer.upstream.file_url());
         let mut command = consumer.command(&["--source", source]);
-        command.env("PATH", &path).env("GIT_CONFIG_PARAMETERS", local);
-        consumer.run(&mut command).fails_with("https://example.invalid/me/sdk/releases/download/v1.0.0/SHA256SUMS");
+        command.env("PATH", &path).env("GIT_CONFIG_PARAMETERS", local).env("GIT_ALLOW_PROTOCOL", "file");
+        consumer.run(&mut command).fails_with(message);
     }
 }
 

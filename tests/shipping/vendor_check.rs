@@ -3,7 +3,8 @@
 use std::fs;
 
 use crate::consumer::{CORE, Consumer, LINUX_BINARY, SHIM};
-use crate::shell::{Verdict, set_mode};
+use crate::shell::{Verdict, copy_from_repository, set_mode};
+use crate::support::HELPER;
 
 #[test]
 fn each_drifted_file_is_named_and_a_plain_run_repairs_it() {
@@ -28,6 +29,22 @@ fn each_drifted_file_is_named_and_a_plain_run_repairs_it() {
     let repair = consumer.vendor(&[]);
     assert!(repair.succeeds().contains("Wrote lib/mcpserver_core.rs (was edited)"));
     consumer.check().succeeds();
+}
+
+#[test]
+fn a_helper_that_the_lock_does_not_pin_is_named_and_fails_unless_it_fits_the_shim() {
+    let Some(consumer) = Consumer::empty() else { return };
+    copy_from_repository(&consumer.upstream.checkout(), &["shim/mcpserver_core.sh", "mcpserver_core.rs"]);
+    consumer.upstream.tag("v1.0.0");
+    consumer.vendor_first_release(&["lib"]).succeeds();
+    for stray in ["lib/mcpserver_core", LINUX_BINARY] {
+        consumer.write(stray, b"\x7fELF\0 0.1.0+1\0");
+        consumer.check().fails_with(&format!("{stray}: not built from v1.0.0, yet the shim may run it; delete it"));
+        consumer.run_unchanged(&mut consumer.command(&[])).warns(&format!("{stray} is never updated"));
+        consumer.write(stray, fs::read(HELPER).unwrap());
+        consumer.vendor(&["--check"]).warns(&format!("{stray} is never updated"));
+        fs::remove_file(consumer.path(stray)).unwrap();
+    }
 }
 
 #[test]

@@ -101,7 +101,7 @@ fn busybox_tools_are_enough_with_either_hash_program() {
     if !have(&["busybox", "shasum"]) {
         return;
     }
-    let applets = ["cat", "chmod", "cmp", "mkdir", "mktemp", "mv", "rm", "tr"];
+    let applets = ["cat", "chmod", "cmp", "grep", "mkdir", "mktemp", "mv", "rm", "sed", "tr"];
     // macOS before 15 has shasum, but no sha256sum.
     for (hash_applet, hash_program) in [(&["sha256sum"][..], &[][..]), (&[], &["shasum"])] {
         let Some(consumer) = Consumer::vendored() else { return };
