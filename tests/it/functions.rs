@@ -14,6 +14,8 @@ fn cases() -> Vec<(&'static str, i32, String)> {
     vec![
         (r#"create_response '"a"' '{ "b": 1.0, "a": 2 }'"#, 0, result("\"a\"", r#"{"b":1.0,"a":2}"#)),
         ("create_response 1 '{'", 2, "".into()),
+        ("create_response 1 ''", 2, "".into()),
+        ("create_error_response 1 1 m '{'", 2, "".into()),
         ("create_response a '{}'", 2, "".into()),
         (r#"create_error_response null -5 'a "b"' ''"#, 0, error("null", r#"{"code":-5,"message":"a \"b\""}"#)),
         ("create_error_response 1 -5 m '[1]'", 0, error("1", r#"{"code":-5,"message":"m","data":[1]}"#)),

@@ -23,6 +23,7 @@ mod guards;
 mod leftovers;
 mod limits;
 mod lookup;
+mod migration;
 mod output;
 mod paths;
 mod patterns;
