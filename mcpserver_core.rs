@@ -13,6 +13,8 @@
 //!   flags           A tool's parameters as command-line flags, typed by its schema.
 //!   functions       `process_request`, `validate_tool_arguments` and the `handle_*` functions. Each returns its status.
 //!   hosts           `config HOST`: what a host needs in order to start this server.
+//!   self_test       `self-test`: tries a built-in server on this machine, and prints a report that names nobody.
+//!     client        The client of `self-test`: starts its server as a host would, and waits for nothing for long.
 //!   terminal        Runs one invocation for a person: its progress goes to stderr, and its questions to the terminal.
 //! mcp               The Model Context Protocol: JSON-RPC, the revisions, and a file for each family of methods.
 //!   asking          Puts a call's question to the client, and takes only its true answer.
@@ -81,6 +83,7 @@
 //!   record          The one format in which the shell writes to us.
 //!   request         What a script's functions ask of us.
 //!   script          What the shell says of itself when it starts a helper: settings, functions, declarations.
+//!   self_test       The Bash that `self-test` needs: its server, and a job that tells how to start one.
 //!   syntax          Bash's own syntax. No outside text reaches its parser except through `quote`.
 //!   variables       Turns JSON values into assignments to shell variables, and refuses unsafe targets.
 //! schema            JSON Schema, draft 2020-12 and draft-07: a schema is a graph of rules.
@@ -111,10 +114,12 @@
 //!   clock           The time by which promised deadlines are kept.
 //!   landlock        Confines this process, and all that it starts, by landlock(7).
 //!   linux           What only Linux has: /proc.
-//!   macos           The same questions, as macOS answers them.
+//!   macos           What only macOS runs: two calls that list processes. It has no answer to Linux's other questions.
 //!   poll            Sleeps until a descriptor is ready or a deadline has come.
 //!   process         Processes, their groups and their sessions.
+//!   seatbelt        Confines a program by macOS's sandbox-exec(1). Linux compiles and tests this too.
 //!   seccomp         Refuses, by seccomp(2), the system calls that would get round Landlock.
+//!   session         A child in a session of its own, which ends with all that it started.
 //!   signals         Turns signals into events of the loop.
 //! ```
 
@@ -219,7 +224,7 @@ mod cli {
         use serde_json::{Value, json};
         use std::rc::Rc;
 
-        const COMMANDS: [(&str, &str, &str); 8] = [
+        const COMMANDS: [(&str, &str, &str); 9] = [
             ("serve", "", "Serve MCP on stdin and stdout"),
             ("list", "[--json]", "List the tools, resources and prompts"),
             ("help", "[NAME]", "Show this text, or the flags of a tool or a prompt"),
@@ -228,6 +233,7 @@ mod cli {
             ("prompt", "NAME [--flag VALUE...] [--json] [--yes | --no]", "Get a prompt"),
             ("check", "", "Find the faults in this server"),
             ("config", "HOST", "Print the set-up for claude, codex, gemini, cursor, vscode or mcpb"),
+            ("self-test", "", "Try mcpserver_core on this machine, and print a report"),
         ];
 
         /// Returns the exit status: 1 for an error result or a fault, 2 for wrong usage.
@@ -244,9 +250,10 @@ mod cli {
             let status = match words[..] {
                 []
                 | ["help" | "--help" | "-h"]
-                | ["list" | "check" | "config" | "call" | "read" | "prompt" | "help" | "serve", "--help" | "-h"] => {
-                    Ok(cli.usage())
-                }
+                | [
+                    "list" | "check" | "config" | "call" | "read" | "prompt" | "help" | "serve" | "self-test",
+                    "--help" | "-h",
+                ] => Ok(cli.usage()),
                 ["help", name] => {
                     cli.tool(name).or_else(|error| cli.prompt(name).or(Err(error))).map(|tool| cli.describe(&tool))
                 }
@@ -809,6 +816,402 @@ mod cli {
                 "tools": tools.collect::<Value>(),
                 "compatibility": {"platforms": ["darwin", "linux"]},
             })
+        }
+    }
+
+    pub mod self_test {
+        //! `self-test`: tries a built-in server on this machine, and prints a report that names nobody.
+
+        mod client {
+            //! The client of `self-test`: starts its server as a host would, and waits for nothing for long.
+
+            use crate::dispatch::Engine;
+            use crate::exec::group;
+            use crate::mcp;
+            use crate::shell::self_test::{SERVER, Setup};
+            use crate::sys::{self, ChildSession, Poll};
+            use crate::util::writer::StreamWriter;
+            use crate::util::{json, text};
+            use serde_json::{Value, json};
+            use std::fs::{self, File};
+            use std::os::fd::OwnedFd;
+            use std::os::unix::net::UnixStream;
+            use std::path::{Path, PathBuf};
+            use std::process::{Command, ExitStatus};
+            use std::time::{Duration, Instant};
+            use std::{env, io};
+
+            pub const PATIENCE: Duration = Duration::from_secs(10);
+            /// No event announces that a process or a file has gone.
+            pub const PAUSE: Duration = Duration::from_millis(10);
+            /// The user's own settings stay away from this server.
+            const INHERITED: [&str; 5] = ["PATH", "LANG", "LC_ALL", "LC_CTYPE", "MCP_CORE_FIFOS"];
+
+            pub enum Failure {
+                Fault(String),
+                Unavailable(String),
+            }
+
+            impl From<String> for Failure {
+                fn from(cause: String) -> Failure {
+                    Failure::Fault(cause)
+                }
+            }
+
+            impl From<io::Error> for Failure {
+                fn from(error: io::Error) -> Failure {
+                    Failure::Fault(text::reason(&error))
+                }
+            }
+
+            #[derive(Clone, Copy)]
+            pub enum Streams {
+                Pipes,
+                Sockets,
+            }
+
+            impl Streams {
+                /// The reading end, then the writing end.
+                fn pair(self) -> io::Result<(File, File)> {
+                    match self {
+                        Streams::Pipes => sys::pipe(),
+                        Streams::Sockets => {
+                            UnixStream::pair().map(|(a, b)| (OwnedFd::from(a).into(), OwnedFd::from(b).into()))
+                        }
+                    }
+                }
+            }
+
+            pub struct Client<'a> {
+                pub server: ChildSession,
+                pub input: Option<StreamWriter>,
+                pub output: Option<File>,
+                /// None once the server and its helper have both closed it.
+                errors: Option<File>,
+                unread: Vec<u8>,
+                said: Vec<u8>,
+                tmpdir: PathBuf,
+                deadline: Instant,
+                engine: &'a mut Engine,
+            }
+
+            impl<'a> Client<'a> {
+                pub fn start(
+                    engine: &'a mut Engine,
+                    setup: &Setup,
+                    folder: &Path,
+                    streams: Streams,
+                ) -> io::Result<Client<'a>> {
+                    let tmpdir = folder.join("tmp");
+                    fs::create_dir(&tmpdir)?;
+                    fs::write(folder.join("server.sh"), SERVER)?;
+                    let ((stdin, input), (output, stdout), (errors, stderr)) =
+                        (streams.pair()?, streams.pair()?, sys::pipe()?);
+                    let mut command = Command::new(&setup.bash);
+                    command
+                        .arg("server.sh")
+                        .arg(&setup.shim)
+                        .current_dir(folder)
+                        .stdin(stdin)
+                        .stdout(stdout)
+                        .stderr(stderr);
+                    command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+                    command
+                        .env("HOME", folder)
+                        .env("TMPDIR", &tmpdir)
+                        .env("MCP_CORE_BIN", &engine.dispatcher.catalog.script.helper);
+                    Ok(Client {
+                        server: ChildSession::spawn(command)?,
+                        input: Some(StreamWriter::new(input)),
+                        output: Some(output),
+                        errors: Some(errors),
+                        unread: Vec::new(),
+                        said: Vec::new(),
+                        tmpdir,
+                        deadline: Instant::now() + PATIENCE,
+                        engine,
+                    })
+                }
+
+                pub fn send(&mut self, mut message: Value) {
+                    message["jsonrpc"] = "2.0".into();
+                    self.input.iter_mut().for_each(|input| input.send(json::text(&message) + "\n"));
+                }
+
+                /// The request's id is the tool's name.
+                pub fn call(&mut self, tool: &str, arguments: Value) {
+                    let params = json!({"name": tool, "arguments": arguments, "_meta": {"progressToken": 1}});
+                    self.send(json!({"id": tool, "method": "tools/call", "params": params}));
+                }
+
+                pub fn receive(&mut self, what: &str) -> Result<Value, Failure> {
+                    self.wait_for(what, |client| client.unread.contains(&b'\n') || client.errors.is_none())?;
+                    let end =
+                        sys::find(b'\n', &self.unread).ok_or_else(|| format!("the server ended before {what}"))?;
+                    let line: Vec<_> = self.unread.drain(..=end).collect();
+                    json::parse(&line).map_err(|_| format!("expected {what}, got {}", text::decode(&line)).into())
+                }
+
+                /// The text of the next message, which must answer the call of this tool.
+                pub fn result(&mut self, tool: &str) -> Result<String, Failure> {
+                    let reply = self.receive("a result")?;
+                    let text = reply["result"]["content"][0]["text"].as_str().filter(|_| reply["id"] == tool);
+                    Ok(text.ok_or_else(|| format!("expected a result, got {reply}"))?.into())
+                }
+
+                /// Returns how the server ended, if nothing is left of it.
+                pub fn wait_for_clean_up(&mut self) -> Result<ExitStatus, Failure> {
+                    let mut status = None;
+                    self.wait_for("the server's processes to end", |client| {
+                        status = client.server.status();
+                        status.is_some()
+                    })?;
+                    self.wait_for("the helper to end", |client| client.errors.is_none())?;
+                    match fs::read_dir(&self.tmpdir)?.count() {
+                        0 => Ok(status.unwrap_or_default()),
+                        count => Err(format!("{count} file(s) are left in TMPDIR").into()),
+                    }
+                }
+
+                pub fn wait_for(
+                    &mut self,
+                    what: &str,
+                    mut is_so: impl FnMut(&mut Self) -> bool,
+                ) -> Result<(), Failure> {
+                    while !is_so(self) {
+                        let mut poll = Poll::new();
+                        self.output.iter().chain(&self.errors).for_each(|stream| poll.read(stream));
+                        self.input.iter().for_each(|input| input.watch(&mut poll));
+                        poll.until(Some(Instant::now() + PAUSE));
+                        self.engine.sleep_without_jobs(&mut poll);
+                        if self.deadline <= Instant::now() || self.engine.dispatcher.is_stopping() {
+                            return Err(format!("waited {PATIENCE:?} for {what}").into());
+                        }
+                        self.input.iter_mut().for_each(|input| _ = input.resume(&poll));
+                        self.output
+                            .take_if(|output| poll.can_read(output) && !mcp::read_more(output, &mut self.unread));
+                        self.errors.take_if(|errors| poll.can_read(errors) && !mcp::read_more(errors, &mut self.said));
+                    }
+                    Ok(())
+                }
+
+                pub fn stderr(&self) -> String {
+                    text::decode(&self.said).trim().into()
+                }
+            }
+
+            impl Drop for Client<'_> {
+                /// The helper is in another session, and ends by itself once its shell has.
+                fn drop(&mut self) {
+                    let mut errors = self.errors.take().filter(|errors| sys::set_nonblocking(errors).is_ok());
+                    group::wait_until(group::GRACE, || {
+                        self.server.kill_all();
+                        errors.take_if(|errors| !mcp::read_more(errors, &mut Vec::new()));
+                        self.server.status().is_some() && errors.is_none()
+                    });
+                }
+            }
+        }
+
+        use crate::dispatch::Engine;
+        use crate::exec::call_dir::CallDir;
+        use crate::exec::{Ending, Event, Form, JobSpec, Runner};
+        use crate::shell::STAMP;
+        use crate::shell::self_test::Setup;
+        use crate::sys::{self, Poll};
+        use crate::util::{json, text};
+        use client::{Client, Failure, PATIENCE, PAUSE, Streams};
+        use serde_json::json;
+        use std::os::unix::process::ExitStatusExt;
+        use std::path::{Path, PathBuf};
+        use std::time::Instant;
+        use std::{env, fs};
+
+        type Check = fn(&mut Client) -> Result<(), Failure>;
+
+        /// Each gets a server of its own. Hosts written for Node.js give it sockets, and others pipes.
+        const CHECKS: [(&str, Streams, Check); 10] = [
+            ("call over pipes", Streams::Pipes, call),
+            ("call over sockets", Streams::Sockets, call),
+            ("question", Streams::Pipes, question),
+            ("cancellation", Streams::Pipes, cancellation),
+            ("clean-up after EOF", Streams::Pipes, end_of_input),
+            ("clean-up after TERM", Streams::Pipes, |client| signal(client, libc::SIGTERM)),
+            ("clean-up after KILL", Streams::Pipes, |client| signal(client, libc::SIGKILL)),
+            ("clean-up after closed pipes", Streams::Pipes, hang_up),
+            ("clean-up after closed sockets", Streams::Sockets, hang_up),
+            ("sandbox", Streams::Pipes, sandbox),
+        ];
+
+        /// Returns 1 if a check fails.
+        pub fn run(engine: &mut Engine, setup: Result<Setup, &str>) -> u8 {
+            engine.print(format!("mcpserver_core {STAMP} on {}\n", sys::system_name()));
+            let setup = match setup {
+                Ok(setup) => setup,
+                Err(cause) => {
+                    engine.print(format!("FAILED       start: {cause}\n"));
+                    return 1;
+                }
+            };
+            let pipes = if setup.uses_fifos { "FIFOs" } else { "pipes through /proc" };
+            engine.print(format!("Bash {}, {pipes}\n", setup.bash_version));
+            let mut status = 0;
+            for (name, streams, check) in CHECKS {
+                let (verdict, cause) = match try_server(engine, &setup, streams, check) {
+                    _ if engine.dispatcher.is_stopping() => return 1,
+                    Ok(()) => ("ok", String::new()),
+                    Err(Failure::Unavailable(cause)) => ("unavailable", format!(": {cause}")),
+                    Err(Failure::Fault(cause)) => {
+                        status = 1;
+                        ("FAILED", format!(": {cause}"))
+                    }
+                };
+                let cause = without_paths(cause, &setup, &engine.dispatcher.catalog.script.helper).replace('\n', " | ");
+                engine.print(format!("{verdict:13}{name}{}\n", text::clip(&cause, 500)));
+            }
+            status
+        }
+
+        /// Runs a job of ours in the script's shell, past its hooks.
+        pub fn find_setup(runner: &mut Runner) -> Result<Setup, &'static str> {
+            let (command, code) = Setup::job();
+            let spec = JobSpec::new("self-test".into(), command);
+            let id = runner.start(JobSpec { arguments: code.into(), splits_stderr: true, stdout: Form::Bytes, ..spec });
+            let deadline = Instant::now() + PATIENCE;
+            while Instant::now() < deadline && !runner.has_lost_shell() {
+                if let Some((_, Event::Ended(outcome))) = runner.advance().pop() {
+                    return outcome.stdout.whole().and_then(Setup::decode).ok_or(match outcome.ending {
+                        Ending::NotRun(_) => "no call can start; is TMPDIR a folder that you can write to?",
+                        _ => "a first job gave the wrong output",
+                    });
+                }
+                let mut poll = Poll::new();
+                runner.watch_shell(&mut poll);
+                runner.watch(&mut poll);
+                poll.until(Some(Instant::now() + PAUSE));
+                poll.sleep();
+                runner.receive(&poll);
+            }
+            runner.cancel(id, "self-test");
+            Err("a first job did not end")
+        }
+
+        fn try_server(engine: &mut Engine, setup: &Setup, streams: Streams, check: Check) -> Result<(), Failure> {
+            let folder = CallDir::bare(&setup.prefix, 0)?;
+            let mut client = Client::start(engine, setup, &folder.path, streams)?;
+            let greeting = json!({
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"elicitation": {}},
+                "clientInfo": {"name": "self-test", "version": "1"},
+            });
+            client.send(json!({"id": "greeting", "method": "initialize", "params": greeting}));
+            let result = client.receive("the reply to initialize").and_then(|_| {
+                client.send(json!({"method": "notifications/initialized"}));
+                check(&mut client)
+            });
+            result.map_err(|failure| match (failure, client.stderr()) {
+                (Failure::Fault(cause), said) if !said.is_empty() => format!("{cause}; stderr: {said}").into(),
+                (failure, _) => failure,
+            })
+        }
+
+        /// The long text is more than any pipe holds.
+        fn call(client: &mut Client) -> Result<(), Failure> {
+            for text in ["it's \"é\" $(a) \\\n*".to_owned(), "word ".repeat(20_000) + "."] {
+                client.call("shout", json!({"text": text}));
+                expect(&client.result("shout")?, &json::text(&json!({"loud": text.to_ascii_uppercase()})))?;
+            }
+            Ok(())
+        }
+
+        fn question(client: &mut Client) -> Result<(), Failure> {
+            client.call("ask", json!({}));
+            let question = client.receive("a question")?;
+            if question["method"] != "elicitation/create" {
+                return Err(format!("expected a question, got {question}").into());
+            }
+            client.send(json!({"id": question["id"], "result": {"action": "accept", "content": {}}}));
+            expect(&client.result("ask")?, "confirmed")
+        }
+
+        fn cancellation(client: &mut Client) -> Result<(), Failure> {
+            let (children, call_dir) = hold(client)?;
+            client.send(json!({"method": "notifications/cancelled", "params": {"requestId": "hold"}}));
+            client.wait_for("the call's processes to end", |client| {
+                !client.server.members().iter().any(|pid| children.contains(pid))
+            })?;
+            client.wait_for("the call's directory to go", |_| !call_dir.exists())?;
+            client.call("shout", json!({"text": "next"}));
+            expect(&client.result("shout")?, r#"{"loud":"NEXT"}"#)
+        }
+
+        fn end_of_input(client: &mut Client) -> Result<(), Failure> {
+            cancellation(client)?;
+            client.input = None;
+            expect(&client.wait_for_clean_up()?.to_string(), "exit status: 0")
+        }
+
+        fn signal(client: &mut Client, signal: i32) -> Result<(), Failure> {
+            hold(client)?;
+            client.server.signal_leader(signal);
+            let status = client.wait_for_clean_up()?;
+            (status.signal() == Some(signal))
+                .then_some(())
+                .ok_or_else(|| format!("the server ended with {status}").into())
+        }
+
+        fn hang_up(client: &mut Client) -> Result<(), Failure> {
+            hold(client)?;
+            (client.input, client.output) = (None, None);
+            client.wait_for_clean_up().map(drop)
+        }
+
+        fn sandbox(client: &mut Client) -> Result<(), Failure> {
+            client.call("confine", json!({}));
+            let said = client.result("confine")?;
+            match said.split_once("it cannot be enforced here: ").and_then(|(_, cause)| cause.lines().next()) {
+                Some(cause) => Err(Failure::Unavailable(cause.into())),
+                None => expect(&said, "open"),
+            }
+        }
+
+        /// Starts a call that does not end. Returns its children and its directory, having seen them.
+        fn hold(client: &mut Client) -> Result<([sys::Pid; 2], PathBuf), Failure> {
+            client.call("hold", json!({}));
+            let progress = client.receive("progress")?;
+            let words: Vec<_> = progress["params"]["message"].as_str().unwrap_or_default().splitn(3, ' ').collect();
+            let [first, second, call_dir] = words[..] else {
+                return Err(format!("expected progress, got {progress}").into());
+            };
+            let children = [first, second].map(|pid| pid.parse().unwrap_or(0));
+            let members = client.server.members();
+            if !children.iter().all(|child| members.contains(child)) || !fs::exists(Path::new(call_dir).join("held"))? {
+                return Err("the call's processes or files cannot be found while it runs".to_owned().into());
+            }
+            Ok((children, call_dir.into()))
+        }
+
+        fn expect(actual: &str, expected: &str) -> Result<(), Failure> {
+            let differs = || format!("expected {}, got {actual}", text::clip(expected, 40)).into();
+            (actual == expected).then_some(()).ok_or_else(differs)
+        }
+
+        /// Hides each path that the server was given, or that leads to one. Any of them may hold a user's name.
+        fn without_paths(mut report: String, setup: &Setup, helper: &Path) -> String {
+            let mut given: Vec<_> = [&setup.prefix, &setup.bash, &setup.shim, helper].map(PathBuf::from).into();
+            given.iter_mut().for_each(|file| _ = file.pop());
+            given.extend(
+                ["HOME", "PATH"]
+                    .iter()
+                    .filter_map(env::var_os)
+                    .flat_map(|list| Vec::from_iter(env::split_paths(&list))),
+            );
+            given.extend(given.iter().flat_map(fs::canonicalize).collect::<Vec<_>>());
+            given.retain(|path| path.is_absolute() && path.parent().is_some());
+            // The longest first, since it may hold a shorter one.
+            given.sort_by_key(|path| path.as_os_str().len());
+            given.iter().rev().for_each(|path| report = report.replace(&*path.to_string_lossy(), "..."));
+            report
         }
     }
 
@@ -11398,6 +11801,84 @@ _mcp_on_error() {
         }
     }
 
+    pub mod self_test {
+        //! The Bash that `self-test` needs: its server, and a job that tells how to start one.
+
+        use super::Command;
+        use std::ffi::OsStr;
+        use std::os::unix::ffi::OsStrExt;
+        use std::path::PathBuf;
+
+        pub const SERVER: &str = r##"# shellcheck shell=bash disable=SC1090
+# The server that `self-test` tries. Its argument is the shim, and it runs in a folder of its own.
+
+source "$1"
+
+mcp_tool shout 'Reads and writes JSON around a program' 'text What to shout'
+tool_shout() {
+    local text
+    mcp_args "$1" text
+    mcp_json loud="$(printf %s "$text" | LC_ALL=C tr '[:lower:]' '[:upper:]')"
+}
+
+mcp_tool ask 'Asks a question'
+tool_ask() { mcp_confirm 'Go on?' && echo confirmed; }
+
+mcp_tool hold 'Makes files and two children, one in a process group of its own, and names those'
+tool_hold() {
+    : >"$MCP_CALL_TMPDIR/held"
+    : >"$(mcp_state_dir)/held"
+    sleep 60 &
+    local first=$!
+    set -m
+    sleep 60 &
+    mcp_progress 1 2 "$first $! $MCP_CALL_TMPDIR"
+    wait
+}
+
+mcp_tool confine 'Reads and writes in the sandbox'
+tool_confine() {
+    echo open >open
+    echo secret >secret
+    mcp_sandbox --read open -- cat open
+    if mcp_sandbox --read open -- cat secret 2>/dev/null; then echo 'it read a file that it was not given'; fi
+    if mcp_sandbox --read open -- tee open </dev/null 2>/dev/null; then echo 'it wrote a file given for reading'; fi
+}
+
+run_mcp_server
+"##;
+
+        /// What the script's own shell runs on.
+        pub struct Setup {
+            pub bash: PathBuf,
+            pub bash_version: String,
+            pub shim: PathBuf,
+            /// How the names of our directories begin.
+            pub prefix: PathBuf,
+            pub uses_fifos: bool,
+        }
+
+        impl Setup {
+            /// The command and the argument of a job that prints what `decode` takes.
+            pub fn job() -> (Command, &'static str) {
+                let code = r#"builtin printf '%s\0' "$BASH" "$BASH_VERSION" "$_mcp_shim" "$_mcp_prefix" "$_mcp_path""#;
+                (Command::Function("eval".into()), code)
+            }
+
+            pub fn decode(output: &[u8]) -> Option<Setup> {
+                let fields: Vec<_> = output.split(|byte| *byte == 0).map(OsStr::from_bytes).collect();
+                let [bash, version, shim, prefix, control_pipe, _] = fields[..] else { return None };
+                Some(Setup {
+                    bash: bash.into(),
+                    bash_version: version.to_string_lossy().into(),
+                    shim: shim.into(),
+                    prefix: prefix.into(),
+                    uses_fifos: !control_pipe.as_bytes().starts_with(b"/proc/"),
+                })
+            }
+        }
+    }
+
     mod syntax {
         //! Bash's own syntax. No outside text reaches its parser except through `quote`.
 
@@ -11764,7 +12245,7 @@ _mcp_on_error() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.2.0", "+3016664570");
+    pub const STAMP: &str = concat!("0.2.0", "+3011520144");
 
     /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
     const MAX_INLINE: usize = 1024;
@@ -15576,7 +16057,7 @@ mod sys {
     mod linux {
         //! What only Linux has: /proc.
 
-        use super::{Pid, Process, session_of};
+        use super::{Pid, Process};
         use std::fs::{self, File};
         use std::os::fd::AsRawFd;
         use std::os::unix::fs::{FileExt, FileTypeExt};
@@ -15599,26 +16080,26 @@ mod sys {
             unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
         }
 
-        pub fn processes(session: Pid) -> Vec<Process> {
+        pub(super) fn all_pids() -> Vec<Pid> {
             let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-            let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-            let describe = |pid| {
-                let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-                let stat = String::from_utf8_lossy(&stat);
-                // The fields of proc_pid_stat(5) from `state` on.
-                let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-                let (state, parent, group) = (fields.next()?, fields.next()?, fields.next()?);
-                // A process whose first thread has ended also shows as Z.
-                let is_zombie = state == "Z" && fields.nth(14)? == "1";
-                Some(Process {
-                    pid,
-                    parent: parent.parse().ok()?,
-                    group: group.parse().ok()?,
-                    is_zombie,
-                    is_runnable: matches!(state, "R" | "D"),
-                })
-            };
-            pids.filter(|pid| session_of(*pid) == Some(session)).filter_map(describe).collect()
+            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+        }
+
+        pub(super) fn describe(pid: Pid) -> Option<Process> {
+            let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+            let stat = String::from_utf8_lossy(&stat);
+            // The fields of proc_pid_stat(5) from `state` on.
+            let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+            let (state, parent, group) = (fields.next()?, fields.next()?, fields.next()?);
+            // A process whose first thread has ended also shows as Z.
+            let is_zombie = state == "Z" && fields.nth(14)? == "1";
+            Some(Process {
+                pid,
+                parent: parent.parse().ok()?,
+                group: group.parse().ok()?,
+                is_zombie,
+                is_runnable: matches!(state, "R" | "D"),
+            })
         }
 
         /// The pid that was given out last. Pids rise until they wrap around.
@@ -15637,19 +16118,34 @@ mod sys {
 
     #[cfg(target_os = "macos")]
     mod macos {
-        //! The same questions, as macOS answers them.
+        //! What only macOS runs: two calls that list processes. It has no answer to Linux's other questions.
 
-        use super::{Pid, Process, SandboxPolicy, close_others_on_exec, session_of};
-        use std::ffi::{OsStr, OsString};
-        use std::process::Command;
-
-        /// What any program needs to read.
-        pub const SYSTEM_PATHS: &str = "/usr /bin /sbin /System/Library /System/Cryptexes /System/Volumes/Preboot /Library/Apple \
-            /Library/Developer /Applications/Xcode.app /opt/homebrew /opt/local /nix/store /etc /etc/resolv.conf \
-            /var/db/dyld /var/db/timezone /var/select /dev/zero /dev/random /dev/urandom";
+        use super::{Pid, Process};
 
         /// select(2) refuses more.
         pub const MAX_SELECTED: usize = libc::FD_SETSIZE;
+
+        /// Ends in zeros.
+        pub(super) fn all_pids() -> Vec<Pid> {
+            // SAFETY: with no buffer, the call only counts.
+            let count = unsafe { libc::proc_listallpids(std::ptr::null_mut(), 0) };
+            let mut pids: Vec<Pid> = vec![0; count.max(0) as usize + 64];
+            // SAFETY: the size, in bytes, is the buffer's own.
+            unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as _) };
+            pids
+        }
+
+        pub(super) fn describe(pid: Pid) -> Option<Process> {
+            // SAFETY: the structure is all integers.
+            let mut info: libc::proc_bsdshortinfo = unsafe { std::mem::zeroed() };
+            // Unlike the long form, this one describes other users' processes, such as `sudo`.
+            let (form, with_zombies, size) = (libc::PROC_PIDT_SHORTBSDINFO, 1, size_of_val(&info) as _);
+            // SAFETY: the pointer and the size are those of `info`.
+            let filled = unsafe { libc::proc_pidinfo(pid, form, with_zombies, (&raw mut info).cast(), size) };
+            let (parent, group, is_zombie) =
+                (info.pbsi_ppid as _, info.pbsi_pgid as _, info.pbsi_status == libc::SZOMB);
+            (filled == size).then_some(Process { pid, parent, group, is_zombie, is_runnable: false })
+        }
 
         pub fn pipes_have_paths() -> bool {
             false
@@ -15657,66 +16153,12 @@ mod sys {
 
         pub fn grow_pipe(_: &std::fs::File) {}
 
-        /// Also the zombies of other sessions: here, nothing tells a zombie's session.
-        pub fn processes(session: Pid) -> Vec<Process> {
-            // SAFETY: with no buffer, the call only counts.
-            let count = unsafe { libc::proc_listallpids(std::ptr::null_mut(), 0) };
-            let mut pids: Vec<Pid> = vec![0; count.max(0) as usize + 64];
-            // SAFETY: the size, in bytes, is the buffer's own.
-            unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as _) };
-            let describe = |pid| {
-                // SAFETY: the structure is all integers.
-                let mut info: libc::proc_bsdshortinfo = unsafe { std::mem::zeroed() };
-                // Unlike the long form, this one describes other users' processes, such as `sudo`.
-                let (form, with_zombies, size) = (libc::PROC_PIDT_SHORTBSDINFO, 1, size_of_val(&info) as _);
-                // SAFETY: the pointer and the size are those of `info`.
-                let filled = unsafe { libc::proc_pidinfo(pid, form, with_zombies, (&raw mut info).cast(), size) };
-                let (parent, group) = (info.pbsi_ppid as _, info.pbsi_pgid as _);
-                (filled == size).then_some(Process {
-                    pid,
-                    parent,
-                    group,
-                    is_zombie: info.pbsi_status == libc::SZOMB,
-                    is_runnable: false,
-                })
-            };
-            let may_belong = |pid: &Pid| *pid > 0 && session_of(*pid).is_none_or(|id| id == session);
-            pids.into_iter().filter(may_belong).filter_map(describe).collect()
-        }
-
         pub fn reads_pipe(_: Pid) -> bool {
             false
         }
 
         pub fn newest_pid() -> Option<Pid> {
             None
-        }
-
-        /// A command that confines itself and then becomes `program`. Paths go as parameters, never as profile text.
-        pub fn sandboxed(policy: &SandboxPolicy, program: &OsStr) -> std::io::Result<Command> {
-            const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
-            std::fs::metadata(SANDBOX_EXEC)?;
-            let mut command = Command::new(SANDBOX_EXEC);
-            let mut profile = String::from(
-                "(version 1)(deny default)(allow process-fork sysctl-read file-read-metadata)\
-                (allow signal (target same-sandbox))(allow file-read* (literal \"/\"))\
-                (allow mach-lookup (global-name \"com.apple.system.opendirectoryd.libinfo\"))",
-            );
-            let read = policy.read.iter().map(|path| (path, "file-read* process-exec"));
-            let write = policy.write.iter().map(|path| (path, "file-read* file-write* process-exec"));
-            for (index, (path, rights)) in read.chain(write).enumerate() {
-                let Ok(path) = path.canonicalize() else { continue };
-                profile += &format!("(allow {rights} (subpath (param \"P{index}\")))");
-                let mut parameter = OsString::from(format!("-DP{index}="));
-                parameter.push(path);
-                command.arg(parameter);
-            }
-            if policy.has_network {
-                profile += "(allow network* system-socket mach-lookup)";
-            }
-            close_others_on_exec("/dev/fd")?;
-            command.args(["-p", &profile, "--"]).arg(program);
-            Ok(command)
         }
     }
 
@@ -15802,7 +16244,7 @@ mod sys {
     mod process {
         //! Processes, their groups and their sessions.
 
-        use super::checked;
+        use super::{all_pids, checked, describe};
         use libc::c_int;
 
         pub type Pid = libc::pid_t;
@@ -15828,6 +16270,12 @@ mod sys {
             checked(unsafe { libc::getsid(pid) }).ok()
         }
 
+        /// May include other sessions' zombies: on macOS, nothing tells a zombie's session.
+        pub fn processes(session: Pid) -> Vec<Process> {
+            let may_belong = |pid: &Pid| *pid > 0 && session_of(*pid).is_none_or(|id| id == session);
+            all_pids().into_iter().filter(may_belong).filter_map(describe).collect()
+        }
+
         pub struct Process {
             pub pid: Pid,
             pub parent: Pid,
@@ -15835,6 +16283,54 @@ mod sys {
             pub is_zombie: bool,
             /// Running, or waiting only for a processor or a disk. False where the system does not tell.
             pub is_runnable: bool,
+        }
+    }
+
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    mod seatbelt {
+        //! Confines a program by macOS's sandbox-exec(1). Linux compiles and tests this too.
+
+        use super::{SandboxPolicy, close_others_on_exec};
+        use std::ffi::{OsStr, OsString};
+        use std::io;
+        use std::process::Command;
+
+        /// What any program needs to read.
+        pub const SYSTEM_PATHS: &str = "/usr /bin /sbin /System/Library /System/Cryptexes /System/Volumes/Preboot /Library/Apple \
+            /Library/Developer /Applications/Xcode.app /opt/homebrew /opt/local /nix/store /etc /etc/resolv.conf \
+            /var/db/dyld /var/db/timezone /var/select /dev/zero /dev/random /dev/urandom";
+
+        const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+        const BASE_PROFILE: &str = "(version 1)(deny default)(allow process-fork sysctl-read file-read-metadata)\
+            (allow signal (target same-sandbox))(allow file-read* (literal \"/\"))\
+            (allow mach-lookup (global-name \"com.apple.system.opendirectoryd.libinfo\"))";
+
+        /// A command that confines itself and then becomes `program`.
+        pub fn sandboxed(policy: &SandboxPolicy, program: &OsStr) -> io::Result<Command> {
+            std::fs::metadata(SANDBOX_EXEC).map_err(|_| io::Error::other("the system has no sandbox-exec"))?;
+            close_others_on_exec("/dev/fd")?;
+            let mut command = Command::new(SANDBOX_EXEC);
+            command.args(arguments(policy, program));
+            Ok(command)
+        }
+
+        /// Paths go as parameters, never as profile text. The kernel matches them with links resolved.
+        fn arguments(policy: &SandboxPolicy, program: &OsStr) -> Vec<OsString> {
+            let (mut words, mut profile) = (Vec::new(), String::from(BASE_PROFILE));
+            let read = policy.read.iter().map(|path| (path, "file-read* process-exec"));
+            let write = policy.write.iter().map(|path| (path, "file-read* file-write* process-exec"));
+            for (index, (path, rights)) in read.chain(write).enumerate() {
+                let Ok(path) = path.canonicalize() else { continue };
+                profile += &format!("(allow {rights} (subpath (param \"P{index}\")))");
+                let mut parameter = OsString::from(format!("-DP{index}="));
+                parameter.push(path);
+                words.push(parameter);
+            }
+            if policy.has_network {
+                profile += "(allow network* system-socket mach-lookup)";
+            }
+            words.extend(["-p".into(), profile.into(), "--".into(), program.into()]);
+            words
         }
     }
 
@@ -15926,6 +16422,62 @@ mod sys {
         }
     }
 
+    mod session {
+        //! A child in a session of its own, which ends with all that it started.
+
+        use super::{Pid, checked, processes, session_of};
+        use std::io;
+        use std::os::unix::process::CommandExt;
+        use std::process::{Child, Command, ExitStatus};
+
+        /// The child is reaped only once its session is empty. Until then its pid, the session's id, cannot be reused.
+        pub struct ChildSession {
+            leader: Child,
+            status: Option<ExitStatus>,
+        }
+
+        impl ChildSession {
+            pub fn spawn(mut command: Command) -> io::Result<ChildSession> {
+                // SAFETY: takes no arguments.
+                let leave_session = || checked(unsafe { libc::setsid() }).map(drop);
+                // SAFETY: the closure neither allocates nor takes a lock.
+                unsafe { command.pre_exec(leave_session) };
+                Ok(ChildSession { leader: command.spawn()?, status: None })
+            }
+
+            /// Without zombies.
+            pub fn members(&self) -> Vec<Pid> {
+                let id = self.leader.id() as Pid;
+                let listed = if self.status.is_none() { processes(id) } else { Vec::new() };
+                let live = listed.iter().filter(|process| !process.is_zombie).map(|process| process.pid);
+                live.filter(|pid| session_of(*pid) == Some(id)).collect()
+            }
+
+            pub fn signal_leader(&self, signal: libc::c_int) {
+                if self.status.is_none() {
+                    // SAFETY: takes numbers.
+                    unsafe { libc::kill(self.leader.id() as Pid, signal) };
+                }
+            }
+
+            pub fn kill_all(&self) {
+                self.signal_leader(libc::SIGKILL);
+                for pid in self.members() {
+                    // SAFETY: takes numbers.
+                    unsafe { libc::kill(pid, libc::SIGKILL) };
+                }
+            }
+
+            /// How the leader ended, once every member has.
+            pub fn status(&mut self) -> Option<ExitStatus> {
+                if self.members().is_empty() {
+                    self.status = self.leader.try_wait().ok()?;
+                }
+                self.status
+            }
+        }
+    }
+
     mod signals {
         //! Turns signals into events of the loop.
 
@@ -15988,7 +16540,7 @@ mod sys {
     }
 
     use libc::c_int;
-    use std::ffi::CString;
+    use std::ffi::{CStr, CString};
     use std::fs::File;
     use std::hash::{BuildHasher, RandomState};
     use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -16003,7 +16555,10 @@ mod sys {
     #[cfg(target_os = "macos")]
     pub use macos::*;
     pub use poll::Poll;
-    pub use process::{Pid, Process, group_of, session_of, signal_group};
+    pub use process::{Pid, Process, group_of, processes, session_of, signal_group};
+    #[cfg(target_os = "macos")]
+    pub use seatbelt::{SYSTEM_PATHS, sandboxed};
+    pub use session::ChildSession;
     pub use signals::{STOP_SIGNALS, catch_signals, ignore_signals, spawn_without_signals};
 
     /// What a sandboxed program may reach. Paths that do not exist are passed over.
@@ -16146,6 +16701,17 @@ mod sys {
         unsafe { libc::geteuid() }
     }
 
+    /// The kernel, its release and the processor, but not the machine's name.
+    pub fn system_name() -> String {
+        // SAFETY: a utsname is arrays of characters.
+        let mut names: libc::utsname = unsafe { mem::zeroed() };
+        // SAFETY: the pointer is to a live utsname.
+        unsafe { libc::uname(&mut names) };
+        // SAFETY: each array ends in NUL.
+        let text = |name: &[libc::c_char]| unsafe { CStr::from_ptr(name.as_ptr()) }.to_string_lossy().into_owned();
+        format!("{} {} {}", text(&names.sysname), text(&names.release), text(&names.machine))
+    }
+
     /// 128 bits that nobody can guess, in hexadecimal.
     pub fn secret() -> String {
         let mut bytes = [0_u8; 16];
@@ -16226,15 +16792,17 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
         absolute(&script.unwritable_logs),
     );
     let operand = |index: usize| script.operands.get(index).map(String::as_str);
-    let is_check = script.mode == Mode::Cli && operand(0) == Some("check");
-    if !catalog.startup_errors.is_empty() && !is_check {
+    let is_diagnosis = script.mode == Mode::Cli && matches!(operand(0), Some("check" | "self-test"));
+    if !catalog.startup_errors.is_empty() && !is_diagnosis {
         catalog.startup_errors.iter().for_each(|error| log::tell(error));
         shell.dismiss(1, None, &script);
         return Ok(0);
     }
     let outer_call_dir = script.outer_call_dir.as_deref().filter(|path| call_dir::is_named_like_one(path));
     let _marker = outer_call_dir.and_then(|call_dir| Marker::place(call_dir, &shell.prefix));
-    let runner = Runner::new(shell, script.clone(), session, catalog.settings.max_parallel);
+    let mut runner = Runner::new(shell, script.clone(), session, catalog.settings.max_parallel);
+    let is_self_test = script.mode == Mode::Cli && script.operands == ["self-test"];
+    let test_setup = is_self_test.then(|| cli::self_test::find_setup(&mut runner));
     let mut engine = Engine::new(Dispatcher::new(catalog, runner), stdout, signals);
     let first = operand(0).unwrap_or_default();
     let status = match &script.mode {
@@ -16242,7 +16810,10 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
             mcp::serve(&mut engine);
             0
         }
-        Mode::Cli => cli::commands::run(&mut engine),
+        Mode::Cli => match test_setup {
+            Some(setup) => cli::self_test::run(&mut engine, setup),
+            None => cli::commands::run(&mut engine),
+        },
         Mode::ProcessRequest => cli::functions::process_request(&mut engine, first),
         Mode::Validate => cli::functions::validate(&mut engine, first, operand(1).unwrap_or_default()),
         Mode::Handle(method) => cli::functions::handle(&mut engine, method, first, operand(1)),

@@ -78,15 +78,17 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
         absolute(&script.unwritable_logs),
     );
     let operand = |index: usize| script.operands.get(index).map(String::as_str);
-    let is_check = script.mode == Mode::Cli && operand(0) == Some("check");
-    if !catalog.startup_errors.is_empty() && !is_check {
+    let is_diagnosis = script.mode == Mode::Cli && matches!(operand(0), Some("check" | "self-test"));
+    if !catalog.startup_errors.is_empty() && !is_diagnosis {
         catalog.startup_errors.iter().for_each(|error| log::tell(error));
         shell.dismiss(1, None, &script);
         return Ok(0);
     }
     let outer_call_dir = script.outer_call_dir.as_deref().filter(|path| call_dir::is_named_like_one(path));
     let _marker = outer_call_dir.and_then(|call_dir| Marker::place(call_dir, &shell.prefix));
-    let runner = Runner::new(shell, script.clone(), session, catalog.settings.max_parallel);
+    let mut runner = Runner::new(shell, script.clone(), session, catalog.settings.max_parallel);
+    let is_self_test = script.mode == Mode::Cli && script.operands == ["self-test"];
+    let test_setup = is_self_test.then(|| cli::self_test::find_setup(&mut runner));
     let mut engine = Engine::new(Dispatcher::new(catalog, runner), stdout, signals);
     let first = operand(0).unwrap_or_default();
     let status = match &script.mode {
@@ -94,7 +96,10 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
             mcp::serve(&mut engine);
             0
         }
-        Mode::Cli => cli::commands::run(&mut engine),
+        Mode::Cli => match test_setup {
+            Some(setup) => cli::self_test::run(&mut engine, setup),
+            None => cli::commands::run(&mut engine),
+        },
         Mode::ProcessRequest => cli::functions::process_request(&mut engine, first),
         Mode::Validate => cli::functions::validate(&mut engine, first, operand(1).unwrap_or_default()),
         Mode::Handle(method) => cli::functions::handle(&mut engine, method, first, operand(1)),

@@ -13,7 +13,7 @@ use crate::util::{json, log};
 use serde_json::{Value, json};
 use std::rc::Rc;
 
-const COMMANDS: [(&str, &str, &str); 8] = [
+const COMMANDS: [(&str, &str, &str); 9] = [
     ("serve", "", "Serve MCP on stdin and stdout"),
     ("list", "[--json]", "List the tools, resources and prompts"),
     ("help", "[NAME]", "Show this text, or the flags of a tool or a prompt"),
@@ -22,6 +22,7 @@ const COMMANDS: [(&str, &str, &str); 8] = [
     ("prompt", "NAME [--flag VALUE...] [--json] [--yes | --no]", "Get a prompt"),
     ("check", "", "Find the faults in this server"),
     ("config", "HOST", "Print the set-up for claude, codex, gemini, cursor, vscode or mcpb"),
+    ("self-test", "", "Try mcpserver_core on this machine, and print a report"),
 ];
 
 /// Returns the exit status: 1 for an error result or a fault, 2 for wrong usage.
@@ -38,9 +39,10 @@ pub fn run(engine: &mut Engine) -> u8 {
     let status = match words[..] {
         []
         | ["help" | "--help" | "-h"]
-        | ["list" | "check" | "config" | "call" | "read" | "prompt" | "help" | "serve", "--help" | "-h"] => {
-            Ok(cli.usage())
-        }
+        | [
+            "list" | "check" | "config" | "call" | "read" | "prompt" | "help" | "serve" | "self-test",
+            "--help" | "-h",
+        ] => Ok(cli.usage()),
         ["help", name] => {
             cli.tool(name).or_else(|error| cli.prompt(name).or(Err(error))).map(|tool| cli.describe(&tool))
         }

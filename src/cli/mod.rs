@@ -4,4 +4,5 @@ pub mod commands;
 mod flags;
 pub mod functions;
 mod hosts;
+pub mod self_test;
 mod terminal;

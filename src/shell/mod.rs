@@ -10,6 +10,7 @@ mod order;
 mod record;
 mod request;
 mod script;
+pub mod self_test;
 mod syntax;
 pub mod variables;
 

@@ -1,6 +1,6 @@
 //! What only Linux has: /proc.
 
-use super::{Pid, Process, session_of};
+use super::{Pid, Process};
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, FileTypeExt};
@@ -23,26 +23,26 @@ pub fn grow_pipe(pipe: &File) {
     unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
 }
 
-pub fn processes(session: Pid) -> Vec<Process> {
+pub(super) fn all_pids() -> Vec<Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let describe = |pid| {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        // The fields of proc_pid_stat(5) from `state` on.
-        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-        let (state, parent, group) = (fields.next()?, fields.next()?, fields.next()?);
-        // A process whose first thread has ended also shows as Z.
-        let is_zombie = state == "Z" && fields.nth(14)? == "1";
-        Some(Process {
-            pid,
-            parent: parent.parse().ok()?,
-            group: group.parse().ok()?,
-            is_zombie,
-            is_runnable: matches!(state, "R" | "D"),
-        })
-    };
-    pids.filter(|pid| session_of(*pid) == Some(session)).filter_map(describe).collect()
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub(super) fn describe(pid: Pid) -> Option<Process> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The fields of proc_pid_stat(5) from `state` on.
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    let (state, parent, group) = (fields.next()?, fields.next()?, fields.next()?);
+    // A process whose first thread has ended also shows as Z.
+    let is_zombie = state == "Z" && fields.nth(14)? == "1";
+    Some(Process {
+        pid,
+        parent: parent.parse().ok()?,
+        group: group.parse().ok()?,
+        is_zombie,
+        is_runnable: matches!(state, "R" | "D"),
+    })
 }
 
 /// The pid that was given out last. Pids rise until they wrap around.

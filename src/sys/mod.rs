@@ -11,12 +11,15 @@ mod linux;
 mod macos;
 mod poll;
 mod process;
+#[cfg_attr(target_os = "linux", allow(dead_code))]
+mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
+mod session;
 mod signals;
 
 use libc::c_int;
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -31,7 +34,10 @@ pub use linux::*;
 #[cfg(target_os = "macos")]
 pub use macos::*;
 pub use poll::Poll;
-pub use process::{Pid, Process, group_of, session_of, signal_group};
+pub use process::{Pid, Process, group_of, processes, session_of, signal_group};
+#[cfg(target_os = "macos")]
+pub use seatbelt::{SYSTEM_PATHS, sandboxed};
+pub use session::ChildSession;
 pub use signals::{STOP_SIGNALS, catch_signals, ignore_signals, spawn_without_signals};
 
 /// What a sandboxed program may reach. Paths that do not exist are passed over.
@@ -172,6 +178,17 @@ pub fn find(byte: u8, bytes: &[u8]) -> Option<usize> {
 pub fn user() -> u32 {
     // SAFETY: takes no arguments.
     unsafe { libc::geteuid() }
+}
+
+/// The kernel, its release and the processor, but not the machine's name.
+pub fn system_name() -> String {
+    // SAFETY: a utsname is arrays of characters.
+    let mut names: libc::utsname = unsafe { mem::zeroed() };
+    // SAFETY: the pointer is to a live utsname.
+    unsafe { libc::uname(&mut names) };
+    // SAFETY: each array ends in NUL.
+    let text = |name: &[libc::c_char]| unsafe { CStr::from_ptr(name.as_ptr()) }.to_string_lossy().into_owned();
+    format!("{} {} {}", text(&names.sysname), text(&names.release), text(&names.machine))
 }
 
 /// 128 bits that nobody can guess, in hexadecimal.

@@ -1,6 +1,6 @@
 //! Processes, their groups and their sessions.
 
-use super::checked;
+use super::{all_pids, checked, describe};
 use libc::c_int;
 
 pub type Pid = libc::pid_t;
@@ -23,6 +23,12 @@ pub fn group_of(pid: Pid) -> Option<Pid> {
 pub fn session_of(pid: Pid) -> Option<Pid> {
     // SAFETY: takes a number.
     checked(unsafe { libc::getsid(pid) }).ok()
+}
+
+/// May include other sessions' zombies: on macOS, nothing tells a zombie's session.
+pub fn processes(session: Pid) -> Vec<Process> {
+    let may_belong = |pid: &Pid| *pid > 0 && session_of(*pid).is_none_or(|id| id == session);
+    all_pids().into_iter().filter(may_belong).filter_map(describe).collect()
 }
 
 pub struct Process {

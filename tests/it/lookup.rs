@@ -47,6 +47,16 @@ fn the_first_helper_in_the_documented_order_is_used() {
 }
 
 #[test]
+fn each_bash_of_macos_picks_its_release_binary() {
+    let scratch = vendored();
+    for (host_type, arch) in [("arm64", "aarch64"), ("arm", "aarch64"), ("aarch64", "aarch64"), ("x86_64", "x86_64")] {
+        scratch.write_executable(&format!("plugin/mcpserver_core-darwin-{arch}"), wrapper(arch));
+        let ran = scratch.run(command(&scratch).env("OSTYPE", "darwin24").env("HOSTTYPE", host_type), "");
+        assert_eq!((ran.outcome(), scratch.await_line("used")), (CALLED, arch.into()));
+    }
+}
+
+#[test]
 fn a_linked_shim_looks_beside_its_target() {
     let scratch = vendored();
     std::fs::rename(scratch.path.join("plugin"), scratch.path.join("real")).unwrap();

@@ -36,6 +36,7 @@ mod results;
 mod revisions;
 mod sandbox;
 mod schema_suite;
+mod self_test;
 mod settings;
 mod shutdown;
 mod stray_output;
