@@ -29,6 +29,18 @@ pub fn read(tool: &'static str) -> Exchange {
     call(tool, json!({"name": "world"}), GREETING)
 }
 
+pub fn printf() -> Exchange {
+    call("printf", json!({"name": "world"}), "Hello, world")
+}
+
+pub fn cat(tool: &'static str) -> Exchange {
+    call(tool, json!({"file": "greeting.txt"}), GREETING)
+}
+
+pub fn count() -> Exchange {
+    call("count", json!({"file": "greeting.txt"}), r#"{"file":"greeting.txt","lines":1}"#)
+}
+
 /// Nine arguments, to a tool that ignores them.
 pub fn ignore_nine(tool: &'static str) -> Exchange {
     call(tool, nine_arguments(), GREETING)

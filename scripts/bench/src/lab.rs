@@ -34,7 +34,15 @@ impl Peer {
     }
 }
 
+#[derive(Default)]
+pub struct Setup {
+    pub bash: Option<PathBuf>,
+    pub fifos: bool,
+    pub rmcp_only: bool,
+}
+
 pub struct Lab {
+    setup: Setup,
     scratch: PathBuf,
     helper: String,
     sdk_peers: [Peer; 3],
@@ -42,7 +50,7 @@ pub struct Lab {
 }
 
 impl Lab {
-    pub fn prepare(further_peers: Vec<Peer>) -> Result<Self> {
+    pub fn prepare(further_peers: Vec<Peer>, setup: Setup) -> Result<Self> {
         let helper = env::var("MCP_CORE_BIN").map_err(|_| "MCP_CORE_BIN is not set")?;
         let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
         let installed = |path| format!("{root}/target/clients/{path}");
@@ -58,8 +66,12 @@ impl Lab {
                 ),
             ],
             further_peers,
+            setup,
         };
         fs::create_dir(&lab.scratch)?;
+        if let Some(bash) = &lab.setup.bash {
+            std::os::unix::fs::symlink(fs::canonicalize(bash)?, lab.scratch.join("bash"))?;
+        }
         site::write_all(&lab.scratch, &Path::new(root).join("shim/mcpserver_core.sh"))?;
         thread::sleep(FILES_AGE);
         Ok(lab)
@@ -67,11 +79,14 @@ impl Lab {
 
     /// A Bash in the site's folder, with no script yet.
     pub fn bash(&self, site: Site) -> Launch {
-        Launch {
-            argv: vec!["bash".into()],
-            folder: site.folder(&self.scratch),
-            settings: vec![("MCP_CORE_BIN", self.helper.clone())],
-        }
+        let mut settings = vec![self.path(), ("MCP_CORE_BIN", self.helper.clone())];
+        settings.extend(self.setup.fifos.then(|| ("MCP_CORE_FIFOS", "1".into())));
+        Launch { argv: vec!["bash".into()], folder: site.folder(&self.scratch), settings }
+    }
+
+    /// The chosen Bash comes first.
+    fn path(&self) -> (&'static str, String) {
+        ("PATH", format!("{}:{}", self.scratch.display(), env::var("PATH").unwrap_or_default()))
     }
 
     pub fn ours(&self, site: Site) -> Launch {
@@ -85,13 +100,13 @@ impl Lab {
     }
 
     fn peer(&self, peer: &Peer, site: Site) -> Launch {
-        Launch { argv: peer.argv.clone(), folder: site.folder(&self.scratch), settings: Vec::new() }
+        Launch { argv: peer.argv.clone(), folder: site.folder(&self.scratch), settings: vec![self.path()] }
     }
 
     /// Ours and every peer, each on the same trial.
     pub fn everyone(&self, site: Site, trial: impl Fn(&Launch) -> Result<Trial>) -> Vec<Contender> {
         let mut contenders = vec![Contender { label: OURS.into(), trial: trial(&self.ours(site)) }];
-        for peer in self.sdk_peers.iter().chain(&self.further_peers) {
+        for peer in self.sdk_peers.iter().take(if self.setup.rmcp_only { 1 } else { 3 }).chain(&self.further_peers) {
             contenders.push(Contender { label: peer.name.clone(), trial: trial(&self.peer(peer, site)) });
         }
         contenders

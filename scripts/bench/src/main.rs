@@ -29,6 +29,9 @@ const USAGE: &str = "\
 Usage: scripts/bench.sh [OPTION...] [SCENARIO...]
 
   --quick              Take a fifth of the samples.
+  --rmcp-only          Leave out the TypeScript and Python peers.
+  --bash PATH          The Bash that every server runs.
+  --fifos              Have ours use FIFOs, as on macOS.
   --chart FILE         Also draw the `call` scenario as an SVG bar chart.
   --peer NAME=COMMAND  Also measure this server; repeatable. Bash execs COMMAND in a
                        folder that holds config.json, tools.json, the tools as tool_*
@@ -55,7 +58,7 @@ fn run() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let options = Options::parse(env::args().skip(1))?;
-    let lab = Lab::prepare(options.peers)?;
+    let lab = Lab::prepare(options.peers, options.setup)?;
 
     let mut status = ExitCode::SUCCESS;
     let mut missed = Vec::new();
@@ -87,6 +90,7 @@ fn run() -> Result<ExitCode> {
 struct Options {
     scenarios: Vec<&'static Scenario>,
     peers: Vec<Peer>,
+    setup: lab::Setup,
     quick: bool,
     chart: Option<PathBuf>,
 }
@@ -97,6 +101,9 @@ impl Options {
         while let Some(arg) = args.next() {
             match arg.as_str() {
                 "--quick" => options.quick = true,
+                "--rmcp-only" => options.setup.rmcp_only = true,
+                "--fifos" => options.setup.fifos = true,
+                "--bash" => options.setup.bash = Some(args.next().ok_or("--bash needs a path")?.into()),
                 "--chart" => options.chart = Some(args.next().ok_or("--chart needs a file")?.into()),
                 "--peer" => {
                     let peer = args.next().unwrap_or_default();

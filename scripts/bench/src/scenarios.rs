@@ -52,6 +52,46 @@ const AS_FAST: f64 = 1.05;
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario {
+        name: "printf",
+        title: "`printf` only (ms)",
+        plan: PACED,
+        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::printf()),
+        targets: &[p50(OURS, Times(0.3, RMCP)), Target { row: OURS, percentile: 99, limit: Times(0.8, RMCP) }],
+    },
+    Scenario {
+        name: "cat",
+        title: "`cat` of a small file (ms)",
+        plan: PACED,
+        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::cat("cat")),
+        targets: &[p50(OURS, Times(0.7, RMCP)), Target { row: OURS, percentile: 99, limit: Times(0.8, RMCP) }],
+    },
+    Scenario {
+        name: "wc",
+        title: "`mcp_json` of `$(wc -l)` (ms)",
+        plan: PACED,
+        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::count()),
+        targets: &[p50(OURS, Times(0.7, RMCP)), Target { row: OURS, percentile: 99, limit: Times(0.8, RMCP) }],
+    },
+    Scenario {
+        name: "cat-busy",
+        title: "`cat`, back to back (ms)",
+        plan: BACK_TO_BACK,
+        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::cat("cat")),
+        targets: &[p50(OURS, Times(0.8, RMCP)), Target { row: OURS, percentile: 99, limit: Times(0.8, RMCP) }],
+    },
+    Scenario {
+        name: "cat-direct",
+        title: "`cat`, against rmcp starting it with no shell (ms)",
+        plan: PACED,
+        contenders: |lab| {
+            vec![
+                ours(lab, OURS, Declared, calls::cat("cat")),
+                row(RMCP, trials::served(&lab.rmcp(Plain), Legacy, calls::cat("direct"))),
+            ]
+        },
+        targets: &[p50(OURS, Times(1.3, RMCP)), Target { row: OURS, percentile: 99, limit: Times(0.8, RMCP) }],
+    },
+    Scenario {
         name: "call",
         title: "A trivial call (ms)",
         plan: BACK_TO_BACK,

@@ -51,6 +51,9 @@ pub fn write_all(scratch: &Path, shim: &Path) -> Result<()> {
     let declared = [
         ("greet", "name".into(), "echo hello".into()),
         ("read", "name".into(), READ.into()),
+        ("printf", "name".into(), r#"printf 'Hello, %s' "$name""#.into()),
+        ("cat", "file".into(), r#"cat "$file""#.into()),
+        ("count", "file".into(), r#"mcp_json file="$file" lines:="$(wc -l <"$file")""#.into()),
         ("confined", "name".into(), format!("mcp_sandbox --read . -- {READ}")),
         ("search", nine_declarations(), print_variables()),
     ];
@@ -123,6 +126,10 @@ fn tools() -> Vec<Tool> {
     vec![
         Tool::new("greet", named(), "echo hello"),
         Tool::new("read", named(), READ),
+        Tool::new("printf", any(), r#"printf 'Hello, %s' "$1""#),
+        Tool::new("cat", any(), r#"cat "$1""#),
+        Tool::new("direct", any(), "cat"),
+        Tool::new("count", any(), r#"printf '{"file":"%s","lines":%s}' "$1" "$(wc -l <"$1")""#),
         Tool::new("checked", nine_schema(), "echo hello"),
         Tool::new("unchecked", any(), "echo hello"),
         Tool::new("import", items, "echo hello"),

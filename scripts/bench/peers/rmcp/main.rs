@@ -68,11 +68,11 @@ impl ServerHandler for Peer {
             Value::String(text) => text,
             other => other.to_string(),
         });
-        let output = Command::new("bash")
-            .args(["-c", script, "bash"])
-            .args(values)
-            .output()
-            .map_err(|err| ErrorData::internal_error(err.to_string(), None))?;
+        let mut command = Command::new(if call.name == "direct" { script } else { "bash" });
+        if call.name != "direct" {
+            command.args(["-c", script, "bash"]);
+        }
+        let output = command.args(values).output().map_err(|err| ErrorData::internal_error(err.to_string(), None))?;
 
         let text = String::from_utf8_lossy(&output.stdout);
         let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
