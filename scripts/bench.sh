@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the helper and its peers under target/, then runs the benchmark.
+# Builds the benchmark and its peers under target/, then runs it.
 # Needs Linux, jq and what install-clients.sh needs. For options: --help.
 set -euo pipefail
 
@@ -8,9 +8,5 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 "$root/scripts/install-clients.sh" node python >&2
 cargo build --locked --release --manifest-path "$root/scripts/bench/Cargo.toml" \
     --target-dir "$root/target/clients/cargo" --package bench --package rmcp-peer
-if [[ -z ${MCP_CORE_BIN:-} ]]; then
-    cargo build --locked --release --manifest-path "$root/Cargo.toml" --target-dir "$root/target"
-    export MCP_CORE_BIN=$root/target/release/mcpserver_core
-fi
 
 exec "$root/target/clients/cargo/release/bench" "$@"

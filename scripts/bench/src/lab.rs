@@ -1,119 +1,118 @@
 //! The servers under test, and the scratch folder that they run in.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, process, thread};
 
 use crate::Result;
-use crate::measure::Contender;
+use crate::measure::{Contender, Trial};
 use crate::process::Launch;
-use crate::site::{self, Site};
-use crate::trials::Trial;
+use crate::site::Site;
 
-pub const OURS: &str = "ours";
-pub const RMCP: &str = "rmcp";
-const TYPESCRIPT: &str = "TypeScript SDK";
-const PYTHON: &str = "Python SDK";
-pub const SDK_PEERS: [&str; 3] = [RMCP, TYPESCRIPT, PYTHON];
+pub const OURS: &str = "Ours";
+pub const RMCP: &str = "`rmcp`";
+pub const TYPESCRIPT: &str = "TypeScript";
+pub const PYTHON: &str = "Python";
 
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// The helper rereads a file that was written moments ago, which no installed server's is.
 const FILES_AGE: Duration = Duration::from_millis(2100);
 
-pub struct Peer {
-    name: String,
-    argv: Vec<String>,
-}
-
-impl Peer {
-    pub fn from_command_line(name: &str, command: &str) -> Self {
-        Self::new(name, &["bash", "-c", &format!("exec {command}")])
-    }
-
-    fn new(name: &str, argv: &[&str]) -> Self {
-        Self { name: name.into(), argv: argv.iter().map(ToString::to_string).collect() }
-    }
-}
-
+/// What the command line says of the servers.
 #[derive(Default)]
 pub struct Setup {
     pub bash: Option<PathBuf>,
     pub fifos: bool,
+    pub helper: Option<PathBuf>,
+    pub gateway: Option<PathBuf>,
     pub rmcp_only: bool,
+    /// Names, and commands for Bash to exec.
+    pub further_peers: Vec<(String, String)>,
 }
 
 pub struct Lab {
-    setup: Setup,
+    pub setup: Setup,
     scratch: PathBuf,
     helper: String,
-    sdk_peers: [Peer; 3],
-    further_peers: Vec<Peer>,
+    /// Every server's `PATH`. It starts with a folder that holds only the Bash to use.
+    path: String,
 }
 
 impl Lab {
-    pub fn prepare(further_peers: Vec<Peer>, setup: Setup) -> Result<Self> {
-        let helper = env::var("MCP_CORE_BIN").map_err(|_| "MCP_CORE_BIN is not set")?;
-        let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
-        let installed = |path| format!("{root}/target/clients/{path}");
-        let lab = Self {
-            scratch: env::temp_dir().join(format!("mcp-bench.{}", process::id())),
-            helper: std::path::absolute(helper)?.display().to_string(),
-            sdk_peers: [
-                Peer::new(RMCP, &[&installed("cargo/release/rmcp-peer")]),
-                Peer::new(TYPESCRIPT, &["node", "--preserve-symlinks-main", &installed("typescript-peer.mjs")]),
-                Peer::new(
-                    PYTHON,
-                    &[&installed("venv/bin/python"), &format!("{root}/scripts/bench/peers/python_peer.py")],
-                ),
-            ],
-            further_peers,
-            setup,
-        };
-        fs::create_dir(&lab.scratch)?;
-        if let Some(bash) = &lab.setup.bash {
-            std::os::unix::fs::symlink(fs::canonicalize(bash)?, lab.scratch.join("bash"))?;
+    pub fn prepare(setup: Setup) -> Result<Self> {
+        let host_path = env::var("PATH")?;
+        let on_path = || env::split_paths(&host_path).map(|folder| folder.join("bash")).find(|bash| bash.is_file());
+        let bash = existing(&setup.bash.clone().or_else(on_path).ok_or("there is no bash on PATH")?)?;
+        let helper = given_or_built(setup.helper.as_deref(), ".", "mcpserver_core")?;
+        let scratch = env::temp_dir().join(format!("mcp-bench.{}", process::id()));
+        fs::create_dir(&scratch)?;
+        let lab = Self { setup, helper, path: format!("{}/bin:{host_path}", scratch.display()), scratch };
+
+        fs::create_dir(lab.scratch.join("bin"))?;
+        symlink(bash, lab.scratch.join("bin/bash"))?;
+        for site in Site::ALL {
+            site.write(&lab.scratch, Path::new(ROOT))?;
         }
-        site::write_all(&lab.scratch, &Path::new(root).join("shim/mcpserver_core.sh"))?;
         thread::sleep(FILES_AGE);
         Ok(lab)
     }
 
     /// A Bash in the site's folder, with no script yet.
     pub fn bash(&self, site: Site) -> Launch {
-        let mut settings = vec![self.path(), ("MCP_CORE_BIN", self.helper.clone())];
-        settings.extend(self.setup.fifos.then(|| ("MCP_CORE_FIFOS", "1".into())));
-        Launch { argv: vec!["bash".into()], folder: site.folder(&self.scratch), settings }
-    }
-
-    /// The chosen Bash comes first.
-    fn path(&self) -> (&'static str, String) {
-        ("PATH", format!("{}:{}", self.scratch.display(), env::var("PATH").unwrap_or_default()))
+        self.with_our_settings(site, &["bash"])
     }
 
     pub fn ours(&self, site: Site) -> Launch {
-        let mut launch = self.bash(site);
-        launch.argv.push("server.sh".into());
-        launch
+        self.with_our_settings(site, &["bash", "server.sh"])
     }
 
     pub fn rmcp(&self, site: Site) -> Launch {
-        self.peer(&self.sdk_peers[0], site)
+        self.launch(site, &[&installed("cargo/release/rmcp-peer")])
     }
 
-    fn peer(&self, peer: &Peer, site: Site) -> Launch {
-        Launch { argv: peer.argv.clone(), folder: site.folder(&self.scratch), settings: vec![self.path()] }
-    }
-
-    /// Ours and every peer, each on the same trial.
+    /// Ours and every peer on stdio, each on the same trial.
     pub fn everyone(&self, site: Site, trial: impl Fn(&Launch) -> Result<Trial>) -> Vec<Contender> {
-        let mut contenders = vec![Contender { label: OURS.into(), trial: trial(&self.ours(site)) }];
-        for peer in self.sdk_peers.iter().take(if self.setup.rmcp_only { 1 } else { 3 }).chain(&self.further_peers) {
-            contenders.push(Contender { label: peer.name.clone(), trial: trial(&self.peer(peer, site)) });
+        let mut servers = vec![(OURS, self.ours(site)), (RMCP, self.rmcp(site))];
+        servers.extend(self.slow_peers(site, &[]));
+        for (name, command) in &self.setup.further_peers {
+            servers.push((name, self.launch(site, &["bash", "-c", &format!("exec {command}")])));
         }
-        contenders
+        servers.iter().map(|(label, launch)| Contender::new(label, trial(launch))).collect()
     }
 
-    pub fn is_further_peer(&self, label: &str) -> bool {
-        self.further_peers.iter().any(|peer| peer.name == label)
+    /// Ours behind the gateway, and the SDK peers, each on a free loopback port.
+    pub fn everyone_on_http(&self, trial: impl Fn(&Launch) -> Result<Trial>) -> Vec<Contender> {
+        let site = Site::Tools;
+        let ours = given_or_built(self.setup.gateway.as_deref(), "gateway", "mcpserver_http").and_then(|gateway| {
+            let argv = [&gateway, "--listen", "127.0.0.1:0", "--tokens", "tokens", "--", "bash", "server.sh"];
+            trial(&self.with_our_settings(site, &argv))
+        });
+        let mut peers = vec![(RMCP, self.launch(site, &[&installed("cargo/release/rmcp-http-peer")]))];
+        peers.extend(self.slow_peers(site, &["--http"]));
+        let peers = peers.iter().map(|(label, launch)| Contender::new(label, trial(launch)));
+        [Contender::new(OURS, ours)].into_iter().chain(peers).collect()
+    }
+
+    fn slow_peers(&self, site: Site, flags: &[&str]) -> Vec<(&'static str, Launch)> {
+        if self.setup.rmcp_only {
+            return Vec::new();
+        }
+        let launch = |argv: &[&str]| self.launch(site, &[argv, flags].concat());
+        vec![
+            (TYPESCRIPT, launch(&["node", "--preserve-symlinks-main", &installed("typescript-peer.mjs")])),
+            (PYTHON, launch(&[&installed("venv/bin/python"), &format!("{ROOT}/scripts/bench/peers/python_peer.py")])),
+        ]
+    }
+
+    fn with_our_settings(&self, site: Site, argv: &[&str]) -> Launch {
+        let launch = self.launch(site, argv).with("MCP_CORE_BIN", &self.helper);
+        if self.setup.fifos { launch.with("MCP_CORE_FIFOS", 1) } else { launch }
+    }
+
+    fn launch(&self, site: Site, argv: &[&str]) -> Launch {
+        Launch::new(argv, site.folder(&self.scratch)).with("PATH", &self.path)
     }
 }
 
@@ -121,4 +120,25 @@ impl Drop for Lab {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.scratch);
     }
+}
+
+fn installed(path: &str) -> String {
+    format!("{ROOT}/target/clients/{path}")
+}
+
+/// The program that an option gave, or else a release build of the crate in `folder`.
+fn given_or_built(given: Option<&Path>, folder: &str, program: &str) -> Result<String> {
+    if let Some(path) = given {
+        return existing(path);
+    }
+    let (manifest, target) = (format!("{ROOT}/{folder}/Cargo.toml"), format!("{ROOT}/target/{folder}"));
+    let build = ["build", "--quiet", "--locked", "--release", "--manifest-path", &manifest, "--target-dir", &target];
+    if !Command::new("cargo").args(build).status()?.success() {
+        return Err(format!("cannot build {program}").into());
+    }
+    existing(&Path::new(&target).join("release").join(program))
+}
+
+fn existing(path: &Path) -> Result<String> {
+    Ok(fs::canonicalize(path).map_err(|err| format!("{}: {err}", path.display()))?.display().to_string())
 }

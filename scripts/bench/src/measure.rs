@@ -1,23 +1,33 @@
 //! Samples the contenders in short alternating blocks, so that the machine's moods hit all alike.
 
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 use crate::Result;
-use crate::trials::Trial;
 
 /// Cuts short the blocks of a very slow contender.
 const LONGEST_BLOCK: Duration = Duration::from_millis(300);
 /// Lets the last contender finish what it does after answering, so that the next does not pay for it.
 const SETTLE: Duration = Duration::from_millis(10);
 
+/// Takes one checked sample each time it is called.
+pub type Trial = Box<dyn FnMut() -> Result<f64>>;
+
 pub struct Contender {
-    pub label: String,
-    pub trial: Result<Trial>,
+    label: String,
+    trial: Result<Trial>,
+}
+
+impl Contender {
+    pub fn new(label: &str, trial: Result<Trial>) -> Self {
+        Self { label: label.into(), trial }
+    }
 }
 
 #[derive(Clone, Copy)]
 pub struct Plan {
+    /// Rounds whose samples are dropped.
+    pub warm_up: usize,
     pub rounds: usize,
     /// Samples that a contender gives in each round.
     pub block: usize,
@@ -25,13 +35,19 @@ pub struct Plan {
     pub pause: Duration,
 }
 
-pub struct Row {
+impl Plan {
+    pub const fn new(rounds: usize, block: usize) -> Self {
+        Self { warm_up: rounds.div_ceil(10), rounds, block, pause: Duration::ZERO }
+    }
+}
+
+pub struct Figures {
     pub label: String,
     /// In rising order; or the first failure, after which the contender was dropped.
     pub samples: Result<Vec<f64>>,
 }
 
-impl Row {
+impl Figures {
     /// By nearest rank.
     pub fn percentile(&self, percent: usize) -> Option<f64> {
         let samples = self.samples.as_ref().ok()?;
@@ -39,28 +55,38 @@ impl Row {
     }
 }
 
-pub fn interleave(mut contenders: Vec<Contender>, plan: Plan, quick: bool) -> Vec<Row> {
+impl fmt::Display for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:<14}", self.label)?;
+        let [p50, p99] = [50, 99].map(|percent| self.percentile(percent).unwrap_or(f64::NAN));
+        match &self.samples {
+            Ok(samples) => write!(f, "p50 {p50:>9.3}   p99 {p99:>9.3} {:>6} samples", samples.len()),
+            Err(err) => write!(f, "FAILED: {err}"),
+        }
+    }
+}
+
+pub fn interleave(mut contenders: Vec<Contender>, plan: Plan, quick: bool) -> Vec<Figures> {
     let rounds = if quick { plan.rounds.div_ceil(5) } else { plan.rounds };
-    let warm_up = plan.rounds.div_ceil(10);
     let mut kept = vec![Vec::new(); contenders.len()];
-    for round in 0..warm_up + rounds {
+    for round in 0..plan.warm_up + rounds {
         for turn in 0..contenders.len() {
             let index = (round + turn) % contenders.len();
             let Ok(trial) = &mut contenders[index].trial else {
                 continue;
             };
             match block(trial, plan) {
-                Ok(_) if round < warm_up => {}
+                Ok(_) if round < plan.warm_up => {}
                 Ok(samples) => kept[index].extend(samples),
                 Err(err) => contenders[index].trial = Err(err),
             }
         }
     }
-    let rows = contenders.into_iter().zip(kept).map(|(contender, mut samples)| {
+    let figures = contenders.into_iter().zip(kept).map(|(contender, mut samples)| {
         samples.sort_by(f64::total_cmp);
-        Row { label: contender.label, samples: contender.trial.map(|_| samples) }
+        Figures { label: contender.label, samples: contender.trial.map(|_| samples) }
     });
-    rows.collect()
+    figures.collect()
 }
 
 fn block(trial: &mut Trial, plan: Plan) -> Result<Vec<f64>> {

@@ -20,12 +20,26 @@ pub struct Launch {
     pub argv: Vec<String>,
     pub folder: PathBuf,
     /// Variables on top of the host's, as in a server's configuration entry.
-    pub settings: Vec<(&'static str, String)>,
+    settings: Vec<(&'static str, String)>,
+    /// How long it may be silent.
+    pub patience: Duration,
+}
+
+impl Launch {
+    pub fn new(argv: &[&str], folder: PathBuf) -> Self {
+        Self { argv: argv.iter().map(ToString::to_string).collect(), folder, settings: Vec::new(), patience: PATIENCE }
+    }
+
+    pub fn with(mut self, variable: &'static str, value: impl ToString) -> Self {
+        self.settings.push((variable, value.to_string()));
+        self
+    }
 }
 
 pub struct Process {
     child: Child,
     stdout: BufReader<ChildStdout>,
+    pub patience: Duration,
 }
 
 impl Process {
@@ -47,11 +61,17 @@ impl Process {
         // SAFETY: the descriptor is open, and F_SETFL takes no pointer.
         checked(unsafe { libc::fcntl(stdin.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) })?;
         let stdout = BufReader::with_capacity(1 << 16, child.stdout.take().expect("stdout is piped"));
-        Ok(Self { child, stdout })
+        Ok(Self { child, stdout, patience: launch.patience })
     }
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Signals the child's own process group.
+    pub fn signal(&self, signal: libc::c_int) {
+        // SAFETY: kill(2) takes no pointer. Only `drop` reaps the child, so the group is still its own.
+        unsafe { libc::kill(-self.child.id().cast_signed(), signal) };
     }
 
     pub fn send(&mut self, lines: &str) -> Result<()> {
@@ -60,7 +80,7 @@ impl Process {
         while !rest.is_empty() {
             match stdin.write(rest) {
                 Ok(written) => rest = &rest[written..],
-                Err(err) if err.kind() == ErrorKind::WouldBlock => wait_for(stdin, libc::POLLOUT)?,
+                Err(err) if err.kind() == ErrorKind::WouldBlock => wait_for(stdin, libc::POLLOUT, self.patience)?,
                 Err(err) => return Err(err.into()),
             }
         }
@@ -72,7 +92,7 @@ impl Process {
         let mut bytes = Vec::new();
         while bytes.last() != Some(&end) {
             if self.stdout.buffer().is_empty() {
-                wait_for(self.stdout.get_ref(), libc::POLLIN)?;
+                wait_for(self.stdout.get_ref(), libc::POLLIN, self.patience)?;
             }
             let taken = self.stdout.fill_buf()?.read_until(end, &mut bytes)?;
             if taken == 0 {
@@ -88,8 +108,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         drop(self.child.stdin.take());
         if poll_until("it to exit", || self.child.try_wait().transpose()).is_err() {
-            // SAFETY: kill(2) takes no pointer. The child is unreaped, so the group is still its own.
-            unsafe { libc::kill(-self.child.id().cast_signed(), libc::SIGKILL) };
+            self.signal(libc::SIGKILL);
             let _ = self.child.wait();
         }
     }
@@ -107,11 +126,11 @@ pub fn poll_until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> Result
     Err(format!("gave up waiting for {what}").into())
 }
 
-fn wait_for(stream: &impl AsRawFd, events: libc::c_short) -> Result<()> {
+fn wait_for(stream: &impl AsRawFd, events: libc::c_short, patience: Duration) -> Result<()> {
     let mut entry = libc::pollfd { fd: stream.as_raw_fd(), events, revents: 0 };
     // SAFETY: the pointer is to one live entry, which poll(2) does not keep.
-    match checked(unsafe { libc::poll(&raw mut entry, 1, PATIENCE.as_millis() as libc::c_int) })? {
-        0 => Err(format!("it was silent for {PATIENCE:?}").into()),
+    match checked(unsafe { libc::poll(&raw mut entry, 1, patience.as_millis() as libc::c_int) })? {
+        0 => Err(format!("it was silent for {patience:?}").into()),
         _ => Ok(()),
     }
 }

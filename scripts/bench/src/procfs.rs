@@ -17,6 +17,20 @@ pub fn tree_pss_kib(pid: u32) -> Result<u64> {
     Ok(total)
 }
 
+/// The port on which `pid` listens at 127.0.0.1.
+pub fn loopback_port(pid: u32) -> Option<u16> {
+    const LISTEN: &str = "0A";
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?;
+    let open: Vec<_> = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect();
+    let loopback = format!("{:08X}:", u32::from_ne_bytes([127, 0, 0, 1]));
+    fs::read_to_string(format!("/proc/{pid}/net/tcp")).ok()?.lines().find_map(|line| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let [_, address, _, LISTEN, _, _, _, _, _, inode, ..] = fields[..] else { return None };
+        let port = u16::from_str_radix(address.strip_prefix(&loopback)?, 16).ok()?;
+        open.contains(&format!("socket:[{inode}]").into()).then_some(port)
+    })
+}
+
 /// A zombie has ended: how soon it is reaped is up to whoever inherited it.
 pub fn has_ended(pid: u32) -> bool {
     parent_of_living(pid).is_none()

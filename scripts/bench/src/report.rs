@@ -1,54 +1,98 @@
-//! Prints a scenario's figures, and judges them against its targets.
+//! Prints figures as a Markdown table, and judges them against their targets.
 
-use crate::lab::SDK_PEERS;
-use crate::measure::Row;
-use crate::scenarios::{Limit, Scenario, Target};
+use crate::lab::{OURS, RMCP};
+use crate::lineups::BASELINE;
+use crate::measure::Figures;
+use crate::scenarios::{Scenario, Target};
 
-/// Returns whether every target was met.
-pub fn print(scenario: &Scenario, rows: &[Row]) -> bool {
-    println!("{}: {}", scenario.name, scenario.title);
-    println!("  {:<24}{:>10}{:>10}{:>9}{:>12}", "", "p50", "p99", "samples", "first/this");
-    let first = rows[0].percentile(50).unwrap_or(f64::NAN);
-    for row in rows {
-        match &row.samples {
-            Ok(samples) => {
-                let [p50, p99] = [50, 99].map(|percent| row.percentile(percent).unwrap_or(f64::NAN));
-                let (count, ratio) = (samples.len(), first / p50);
-                println!("  {:<24}{p50:>10.3}{p99:>10.3}{count:>9}{ratio:>12.3}", row.label);
-            }
-            Err(err) => println!("  {:<24}FAILED: {err}", row.label),
-        }
-    }
-
-    let mut all_met = true;
-    for target in scenario.targets {
-        let (met, finding) = judge(target, rows).unwrap_or((false, "was not measured".into()));
-        let verdict = if met { "met" } else { "MISSED" };
-        println!("  {verdict:<7} p{} of {} {finding}", target.percentile, target.row);
-        all_met &= met;
-    }
-    println!();
-    all_met
+pub struct Row<'a> {
+    pub scenario: &'a Scenario,
+    pub figures: Vec<Figures>,
 }
 
-fn judge(target: &Target, rows: &[Row]) -> Option<(bool, String)> {
-    let figure = |label: &str| rows.iter().find(|row| row.label == label)?.percentile(target.percentile);
-    let own = figure(target.row)?;
-    let ratio_to = |other: &str, limit: f64| {
-        let ratio = own / figure(other)?;
-        Some((ratio <= limit, format!("is {ratio:.3} of {other} (target: {limit})")))
+/// A column that no row fills is left out.
+pub fn markdown(rows: &[Row]) -> String {
+    let mut labels = Vec::new();
+    for figures in rows.iter().flat_map(|row| &row.figures) {
+        if !labels.contains(&&figures.label) {
+            labels.push(&figures.label);
+        }
+    }
+    let column = |heading: &str, rule: &str, cell: &dyn Fn(&Row) -> String| -> Vec<String> {
+        [heading.into(), rule.into()].into_iter().chain(rows.iter().map(cell)).collect()
     };
-    match target.limit {
-        Limit::Millis(limit) => Some((own <= limit, format!("is {own:.3} ms (target: {limit})"))),
-        Limit::MillisOver(limit, other) => {
-            let extra = own - figure(other)?;
-            Some((extra <= limit, format!("is {extra:.3} ms over {other} (target: {limit})")))
+    let mut columns = vec![column("Work", "---", &|row| row.scenario.title.clone())];
+    columns.extend(labels.iter().map(|label| column(label, "--:", &|row| row.cell(label))));
+    columns.push(column("Ratio", "--:", &|row| row.with_tail(|percent| row.ratio(percent), |r| format!("{r:.2}"))));
+    columns.push(column("Target", "---", &|row| row.verdicts()));
+    columns.retain(|column| column[2..].iter().any(|cell| !cell.is_empty()));
+
+    let line = |index: usize| columns.iter().map(|column| format!("| {} ", column[index])).collect::<String>() + "|\n";
+    (0..rows.len() + 2).map(line).collect()
+}
+
+/// Three significant digits, or a whole number.
+pub fn number(value: f64) -> String {
+    let decimals = [100.0, 10.0, 0.1].iter().take_while(|&&limit| value < limit).count();
+    format!("{value:.decimals$}")
+}
+
+impl Row<'_> {
+    pub fn missed(&self) -> bool {
+        self.scenario.targets.iter().any(|&target| self.meets(target) == Some(false))
+    }
+
+    fn figure(&self, label: &str, percent: usize) -> Option<f64> {
+        self.figures.iter().find(|figures| figures.label == label)?.percentile(percent)
+    }
+
+    fn reference(&self, percent: usize) -> Option<f64> {
+        self.figure(RMCP, percent).or(self.figure(BASELINE, percent))
+    }
+
+    fn ratio(&self, percent: usize) -> Option<f64> {
+        Some(self.figure(OURS, percent)? / self.reference(percent)?)
+    }
+
+    fn cell(&self, label: &str) -> String {
+        if self.figures.iter().any(|figures| figures.label == label && figures.samples.is_err()) {
+            return "**failed**".into();
         }
-        Limit::Times(limit, other) => ratio_to(other, limit),
-        Limit::TimesFastestSdk(limit) => {
-            let peers: Option<Vec<_>> = SDK_PEERS.iter().map(|peer| Some((figure(peer)?, peer))).collect();
-            let (_, fastest) = peers?.into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
-            ratio_to(fastest, limit)
+        self.with_tail(|percent| self.figure(label, percent), number)
+    }
+
+    /// Only a row with a target for p99 has enough samples to show one.
+    fn with_tail(&self, figure: impl Fn(usize) -> Option<f64>, show: fn(f64) -> String) -> String {
+        let has_tail = self.scenario.targets.iter().any(|target| matches!(target, Target::P99(_)));
+        match (figure(50), figure(99)) {
+            (Some(p50), Some(p99)) if has_tail => format!("{} ({})", show(p50), show(p99)),
+            (p50, _) => p50.map(show).unwrap_or_default(),
         }
+    }
+
+    /// Targets that could not be judged are left out.
+    fn verdicts(&self) -> String {
+        let verdict = |&target: &Target| {
+            let words = match target {
+                Target::AtMost(ratio) => format!("≤ {ratio}"),
+                Target::P99(ratio) => format!("p99 ≤ {ratio}"),
+                Target::AtLeast(ratio, RMCP) => format!("≥ {ratio}"),
+                Target::AtLeast(ratio, peer) => format!("≥ {ratio} × {peer}"),
+                Target::Over(millis) => format!("≤ {millis} more"),
+                Target::Under(limit, label) => format!("{label} ≤ {limit}"),
+            };
+            Some(if self.meets(target)? { words } else { format!("{words} **missed**") })
+        };
+        self.scenario.targets.iter().filter_map(verdict).collect::<Vec<_>>().join(", ")
+    }
+
+    fn meets(&self, target: Target) -> Option<bool> {
+        Some(match target {
+            Target::AtMost(ratio) => self.ratio(50)? <= ratio,
+            Target::P99(ratio) => self.ratio(99)? <= ratio,
+            Target::AtLeast(ratio, peer) => self.figure(OURS, 50)? >= ratio * self.figure(peer, 50)?,
+            Target::Over(millis) => self.figure(OURS, 50)? <= millis + self.reference(50)?,
+            Target::Under(limit, label) => self.figure(label, 50)? <= limit,
+        })
     }
 }

@@ -1,419 +1,214 @@
-//! What is measured, and the target for each figure.
+//! What is measured, and the target for each figure. A scenario is one row of a table.
 
 use std::time::Duration;
 
-use crate::Result;
-use crate::calls::{self, GREETING, MEGABYTE};
-use crate::client::Era::{self, Legacy, Modern};
-use crate::client::Exchange;
-use crate::lab::{Lab, OURS, RMCP};
-use crate::measure::{Contender, Plan};
-use crate::site::Site::{self, Catalog, Declared, Folder, Library, Plain, Provider, Resources};
-use crate::site::{CATALOG_TOOLS, PROVIDER_RESULT};
-use crate::trials::{self, Trial};
-use Limit::{Millis, MillisOver, Times, TimesFastestSdk};
+use crate::data::{IMAGE_BYTES, LARGE_LOG, MEDIUM_LOG, SMALL_LOG, log_name};
+use crate::exchange::Exchange;
+use crate::lab::{Lab, OURS, PYTHON, RMCP, TYPESCRIPT};
+use crate::lineups::Interface::{self, CommandLine, Function, Stdio};
+use crate::lineups::{Lineup, all, alone, each, overlapping, served, through, versus, with_rmcp};
+use crate::measure::Plan;
+use crate::process::Launch;
+use crate::protocol::Era::{self, Legacy, Modern};
+use crate::site::CLASSIC_TOOLS;
+use crate::site::Site::{Classic, Direct, Features, Files, Library, Notes, Provider, Tools};
+use crate::{calls, http, trials};
+use Target::{AtLeast, AtMost, Over, P99, Under};
+
+pub const CHARTED: &str = "headline";
+/// The group that runs only when it is named.
+pub const SLOW_GROUP: &str = "build";
+
+pub struct Table {
+    pub caption: &'static str,
+    pub groups: Vec<(&'static str, Vec<Scenario>)>,
+}
 
 pub struct Scenario {
-    pub name: &'static str,
-    pub title: &'static str,
+    pub name: String,
+    pub title: String,
     pub plan: Plan,
-    pub contenders: fn(&Lab) -> Vec<Contender>,
-    pub targets: &'static [Target],
+    pub lineup: Lineup,
+    pub targets: Vec<Target>,
 }
 
-pub struct Target {
-    pub row: &'static str,
-    pub percentile: usize,
-    pub limit: Limit,
+/// The reference is `rmcp`, or the baseline.
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// Our p50, in times the reference's.
+    AtMost(f64),
+    /// The most that our p99 may be, in times the reference's.
+    P99(f64),
+    /// Our p50, in times that of a peer.
+    AtLeast(f64, &'static str),
+    /// The most milliseconds by which our p50 may exceed the reference's.
+    Over(f64),
+    /// The most milliseconds for one column's p50.
+    Under(f64, &'static str),
 }
 
-/// The most that a figure may be. A name is that of another row.
-pub enum Limit {
-    Millis(f64),
-    MillisOver(f64, &'static str),
-    Times(f64, &'static str),
-    TimesFastestSdk(f64),
-}
+const PAUSE: Duration = Duration::from_millis(10);
+const PACED: Plan = Plan { pause: PAUSE, ..Plan::new(50, 10) };
+const PACED_BRIEFLY: Plan = Plan { pause: PAUSE, ..Plan::new(15, 10) };
+const BACK_TO_BACK: Plan = Plan::new(30, 50);
+const LIGHT: Plan = Plan::new(10, 10);
+const HEAVY: Plan = Plan::new(9, 1);
+/// Node.js needs some hundreds of calls to reach its speed.
+const LOAD: Plan = Plan { warm_up: 3, ..Plan::new(5, 1) };
+const ONCE: Plan = Plan { warm_up: 0, ..Plan::new(1, 1) };
 
-pub const CHARTED: &str = "call";
-
-const BACK_TO_BACK: Plan = plan(40, 50);
-const PACED: Plan = Plan { pause: Duration::from_millis(10), ..plan(40, 5) };
-const SLOW: Plan = plan(20, 10);
-const HEAVY: Plan = plan(15, 1);
-
-const HALF_THE_FASTEST: &[Target] =
-    &[p50(OURS, TimesFastestSdk(0.5)), Target { row: OURS, percentile: 99, limit: TimesFastestSdk(0.5) }];
-const NO_SLOWER: &[Target] = &[p50(OURS, TimesFastestSdk(1.0))];
 /// For ten times the input, with room for cache misses. Quadratic work would give 100.
-const LINEAR: f64 = 15.0;
-/// Equal, within the noise of one run.
-const AS_FAST: f64 = 1.05;
+const LINEAR: Target = AtMost(15.0);
 
-pub const SCENARIOS: &[Scenario] = &[
-    Scenario {
-        name: "printf",
-        title: "`printf` only (ms)",
-        plan: PACED,
-        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::printf()),
-        targets: &[p50(OURS, Times(0.3, RMCP)), Target { row: OURS, percentile: 99, limit: Times(0.8, RMCP) }],
-    },
-    Scenario {
-        name: "cat",
-        title: "`cat` of a small file (ms)",
-        plan: PACED,
-        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::cat("cat")),
-        targets: &[p50(OURS, Times(0.7, RMCP)), Target { row: OURS, percentile: 99, limit: Times(0.8, RMCP) }],
-    },
-    Scenario {
-        name: "wc",
-        title: "`mcp_json` of `$(wc -l)` (ms)",
-        plan: PACED,
-        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::count()),
-        targets: &[p50(OURS, Times(0.7, RMCP)), Target { row: OURS, percentile: 99, limit: Times(0.8, RMCP) }],
-    },
-    Scenario {
-        name: "cat-busy",
-        title: "`cat`, back to back (ms)",
-        plan: BACK_TO_BACK,
-        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::cat("cat")),
-        targets: &[p50(OURS, Times(0.8, RMCP)), Target { row: OURS, percentile: 99, limit: Times(0.8, RMCP) }],
-    },
-    Scenario {
-        name: "cat-direct",
-        title: "`cat`, against rmcp starting it with no shell (ms)",
-        plan: PACED,
-        contenders: |lab| {
-            vec![
-                ours(lab, OURS, Declared, calls::cat("cat")),
-                row(RMCP, trials::served(&lab.rmcp(Plain), Legacy, calls::cat("direct"))),
-            ]
+pub fn tables() -> Vec<Table> {
+    vec![
+        Table {
+            caption: "Beside the official SDKs: p50 in milliseconds, and p99 in brackets",
+            groups: vec![(CHARTED, headline()), ("real", real()), (SLOW_GROUP, build()), ("http", over_http(Legacy))],
         },
-        targets: &[p50(OURS, Times(1.3, RMCP)), Target { row: OURS, percentile: 99, limit: Times(0.8, RMCP) }],
-    },
-    Scenario {
-        name: "call",
-        title: "A trivial call (ms)",
-        plan: BACK_TO_BACK,
-        contenders: |lab| trivial_call(lab, Legacy),
-        targets: HALF_THE_FASTEST,
-    },
-    Scenario {
-        name: "call-paced",
-        title: "A trivial call after a pause of 10 ms (ms)",
-        plan: PACED,
-        contenders: |lab| trivial_call(lab, Legacy),
-        targets: HALF_THE_FASTEST,
-    },
-    Scenario {
-        name: "call-modern",
-        title: "A trivial call in revision 2026-07-28 (ms)",
-        plan: BACK_TO_BACK,
-        contenders: |lab| trivial_call(lab, Modern),
-        targets: HALF_THE_FASTEST,
-    },
-    Scenario {
-        name: "call-modern-paced",
-        title: "A trivial call in revision 2026-07-28 after a pause of 10 ms (ms)",
-        plan: PACED,
-        contenders: |lab| trivial_call(lab, Modern),
-        targets: HALF_THE_FASTEST,
-    },
-    Scenario {
-        name: "program",
-        title: "A tool that runs `cat` on a small file (ms)",
-        plan: BACK_TO_BACK,
-        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::read("read")),
-        targets: &[],
-    },
-    Scenario {
-        name: "program-paced",
-        title: "A tool that runs `cat` on a small file, after a pause of 10 ms (ms)",
-        plan: PACED,
-        contenders: |lab| everyone_with_ours_declared(lab, Legacy, calls::read("read")),
-        targets: &[],
-    },
-    Scenario {
-        name: "sandbox",
-        title: "The same `cat`, under mcp_sandbox and without (ms)",
-        plan: SLOW,
-        contenders: |lab| {
-            vec![
-                ours(lab, "confined", Declared, calls::read("confined")),
-                ours(lab, "free", Declared, calls::read("read")),
-            ]
+        Table {
+            caption: "More beside the official SDKs",
+            groups: vec![("http", over_http(Modern)), ("protocol", protocol())],
         },
-        targets: &[p50("confined", MillisOver(1.5, "free"))],
-    },
-    Scenario {
-        name: "resource",
-        title: "A trivial template and prompt, beside a trivial call (ms)",
-        plan: BACK_TO_BACK,
-        contenders: |lab| {
-            vec![
-                ours(lab, "template", Resources, calls::read_greeting("greet:///world")),
-                ours(lab, "prompt", Resources, Exchange::Prompt { name: "greet", text: GREETING }),
-                ours(lab, "call", Resources, calls::greet()),
-            ]
-        },
-        targets: &[p50("template", Times(AS_FAST, "call")), p50("prompt", Times(AS_FAST, "call"))],
-    },
-    Scenario {
-        name: "file",
-        title: "A small file as a resource (ms)",
-        plan: BACK_TO_BACK,
-        contenders: |lab| file_readers(lab, calls::read_greeting("file:///greeting.txt")),
-        targets: &[p50(OURS, Times(1.0, RMCP))],
-    },
-    Scenario {
-        name: "file-large",
-        title: "A file of 4 MB as a resource (ms)",
-        plan: HEAVY,
-        contenders: |lab| file_readers(lab, calls::read_dump()),
-        targets: &[p50(OURS, Times(1.0, RMCP))],
-    },
-    Scenario {
-        name: "folder",
-        title: "Listing a folder's files as resources (ms)",
-        plan: HEAVY,
-        contenders: |lab| {
-            let list = |label, count| ours(lab, label, Folder(count), Exchange::ListResources { count });
-            vec![list("1,000 files", 1000), list("10,000 files", 10_000)]
-        },
-        targets: &[p50("10,000 files", Times(LINEAR, "1,000 files"))],
-    },
-    Scenario {
-        name: "library",
-        title: "A trivial call with 5,000 lines of functions sourced (ms)",
-        plan: SLOW,
-        contenders: |lab| {
-            let all = everyone(lab, Library, Legacy, calls::greet());
-            and(all, [subshell(lab, Library)])
-        },
-        targets: &[p50(OURS, TimesFastestSdk(0.25))],
-    },
-    Scenario {
-        name: "start",
-        title: "From start to the first result (ms)",
-        plan: HEAVY,
-        contenders: |lab| lab.everyone(Plain, trials::first_result),
-        targets: &[p50(OURS, Times(2.0, RMCP))],
-    },
-    Scenario {
-        name: "memory",
-        title: "PSS of all of an idle server's processes (MiB)",
-        plan: plan(5, 1),
-        contenders: |lab| lab.everyone(Plain, trials::idle_memory),
-        targets: &[p50(OURS, Times(1.0, RMCP))],
-    },
-    Scenario {
-        name: "ping",
-        title: "A ping (ms)",
-        plan: BACK_TO_BACK,
-        contenders: |lab| everyone(lab, Plain, Legacy, Exchange::Ping),
-        targets: NO_SLOWER,
-    },
-    Scenario {
-        name: "list",
-        title: "Listing 100 tools (ms)",
-        plan: SLOW,
-        contenders: |lab| everyone(lab, Catalog, Legacy, Exchange::List { tools: CATALOG_TOOLS }),
-        targets: NO_SLOWER,
-    },
-    Scenario {
-        name: "list-modern",
-        title: "Listing 100 tools in revision 2026-07-28 (ms)",
-        plan: SLOW,
-        contenders: |lab| everyone(lab, Catalog, Modern, Exchange::List { tools: CATALOG_TOOLS }),
-        targets: NO_SLOWER,
-    },
-    Scenario {
-        name: "output",
-        title: "4 MB of output (ms)",
-        plan: HEAVY,
-        contenders: |lab| everyone(lab, Plain, Legacy, calls::dump()),
-        targets: NO_SLOWER,
-    },
-    Scenario {
-        name: "input",
-        title: "Large arguments, beside Bash passing them from a file to a function (ms)",
-        plan: HEAVY,
-        contenders: |lab| {
-            vec![
-                ours(lab, "ours, 1 MB", Plain, calls::weigh(MEGABYTE)),
-                ours(lab, "ours, 10 MB", Plain, calls::weigh(10 * MEGABYTE)),
-                from_file(lab, "Bash, 1 MB", MEGABYTE),
-                from_file(lab, "Bash, 10 MB", 10 * MEGABYTE),
-            ]
-        },
-        targets: &[
-            p50("ours, 1 MB", Times(2.0, "Bash, 1 MB")),
-            p50("ours, 10 MB", Times(2.0, "Bash, 10 MB")),
-            p50("ours, 10 MB", Times(LINEAR, "ours, 1 MB")),
-        ],
-    },
-    Scenario {
-        name: "validation",
-        title: "Nine arguments checked, with 80 KB of tools, and unchecked, with few (ms)",
-        plan: BACK_TO_BACK,
-        contenders: |lab| {
-            vec![
-                ours(lab, "checked", Catalog, calls::ignore_nine("checked")),
-                ours(lab, "unchecked", Plain, calls::ignore_nine("unchecked")),
-            ]
-        },
-        targets: &[p50("checked", Times(1.1, "unchecked"))],
-    },
-    Scenario {
-        name: "items",
-        title: "An array of objects under uniqueItems (ms)",
-        plan: HEAVY,
-        contenders: |lab| {
-            vec![
-                ours(lab, "10,000 items", Plain, calls::unique_items(10_000)),
-                ours(lab, "100,000 items", Plain, calls::unique_items(100_000)),
-            ]
-        },
-        targets: &[p50("100,000 items", Times(LINEAR, "10,000 items"))],
-    },
-    Scenario {
-        name: "args",
-        title: "A tool that reads nine arguments, in ours with mcp_args (ms)",
-        plan: plan(40, 20),
-        contenders: |lab| {
-            let variants = [
-                ours(lab, "ours with mcp_tool", Declared, calls::print_nine("search")),
-                ours(lab, "ours with jq", Plain, calls::print_nine("search_jq")),
-            ];
-            and(everyone(lab, Plain, Legacy, calls::print_nine("search")), variants)
-        },
-        targets: &[p50(OURS, Times(0.05, "ours with jq")), p50("ours with mcp_tool", Times(AS_FAST, OURS))],
-    },
-    Scenario {
-        name: "json",
-        title: "A tool that prints JSON: ours with mcp_json, peers with an unescaped printf (ms)",
-        plan: SLOW,
-        contenders: |lab| {
-            let with_jq = ours(lab, "ours with jq", Plain, calls::wrap("wrap_jq"));
-            and(everyone(lab, Plain, Legacy, calls::wrap("wrap")), [with_jq])
-        },
-        targets: &[],
-    },
-    Scenario {
-        name: "parallel",
-        title: "Eight half-second calls with MCP_MAX_PARALLEL=8 (ms)",
-        plan: plan(5, 1),
-        contenders: |lab| {
-            let mut launch = lab.ours(Plain);
-            launch.settings.push(("MCP_MAX_PARALLEL", "8".into()));
-            vec![row(OURS, trials::burst(&launch, calls::nap(), 8))]
-        },
-        targets: &[p50(OURS, Millis(700.0))],
-    },
-    Scenario {
-        name: "cancel",
-        title: "A cancelled sleep is gone and the next call answered (ms)",
-        plan: plan(30, 1),
-        contenders: |lab| vec![row(OURS, trials::cancellation(&lab.ours(Plain)))],
-        targets: &[p50(OURS, Millis(10.0))],
-    },
-    Scenario {
-        name: "direct",
-        title: "Public functions with no server (ms)",
-        plan: SLOW,
-        contenders: |lab| {
-            let call = r#"process_request '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"greet","arguments":{"name":"world"}}}'"#;
-            let reply =
-                r#"{"jsonrpc":"2.0","id":1,"result":{"content":[{"type":"text","text":"hello"}],"isError":false}}"#;
-            let validate = r#"validate_tool_arguments greet '{"name":"world"}' && echo valid"#;
-            let setup = "source ./mcpserver_core.sh; source ./tools.sh";
-            let bash = lab.bash(Plain);
-            vec![
-                row("process_request", trials::typed(&bash, setup, call, reply)),
-                row("validate_tool_arguments", trials::typed(&bash, setup, validate, "valid")),
-                subshell(lab, Plain),
-            ]
-        },
-        targets: &[p50("process_request", Millis(5.0)), p50("validate_tool_arguments", Millis(5.0))],
-    },
-    Scenario {
-        name: "cli",
-        title: "A whole `server.sh call` from the command line (ms)",
-        plan: SLOW,
-        contenders: |lab| {
-            let command = "bash server.sh call greet --name world";
-            vec![row(OURS, trials::typed(&lab.bash(Plain), "", command, GREETING))]
-        },
-        targets: &[p50(OURS, Millis(10.0))],
-    },
-    Scenario {
-        name: "provider",
-        title: "A provider's tool (ms)",
-        plan: SLOW,
-        contenders: |lab| {
-            let command = r#"providers/greet greet '{"name":"world"}'"#;
-            vec![
-                ours(lab, OURS, Provider, calls::greet()),
-                row("by hand", trials::typed(&lab.bash(Provider), "", command, PROVIDER_RESULT)),
-            ]
-        },
-        targets: &[p50(OURS, MillisOver(1.0, "by hand"))],
-    },
-    Scenario {
-        name: "provider-list",
-        title: "Listing unchanged providers, which fails if one is run (ms)",
-        plan: SLOW,
-        contenders: |lab| vec![row(OURS, trials::provider_list(&lab.ours(Provider)))],
-        targets: &[],
-    },
-];
-
-fn trivial_call(lab: &Lab, era: Era) -> Vec<Contender> {
-    and(everyone_with_ours_declared(lab, era, calls::greet()), [subshell(lab, Plain)])
+        Table { caption: "Each feature through each interface", groups: vec![("features", features())] },
+        Table { caption: "Beside a baseline", groups: vec![("baselines", baselines())] },
+    ]
 }
 
-/// Ours has the tool from `mcp_tool`, with its parameters as variables.
-fn everyone_with_ours_declared(lab: &Lab, era: Era, exchange: Exchange) -> Vec<Contender> {
-    let mut contenders = everyone(lab, Plain, era, exchange.clone());
-    contenders[0] = row(OURS, trials::served(&lab.ours(Declared), era, exchange));
-    contenders
+#[rustfmt::skip]
+fn headline() -> Vec<Scenario> {
+    let rows = [
+        ("printf",     "`printf` only",                                    PACED,        0.3, all(Tools, Legacy, calls::greet)),
+        ("cat",        "`cat` of a small file",                            PACED,        0.7, all(Tools, Legacy, calls::cat)),
+        ("wc",         "`mcp_json` of `$(wc -l)`",                         PACED,        0.7, all(Tools, Legacy, || calls::count(SMALL_LOG))),
+        ("cat-busy",   "`cat`, back to back",                              BACK_TO_BACK, 0.8, all(Tools, Legacy, calls::cat)),
+        ("cat-direct", "`cat`, against `rmcp` starting it with no shell",  PACED,        1.3, with_rmcp(Direct, calls::cat)),
+    ];
+    rows.map(|(name, title, plan, ratio, who)| row(name, title, plan, who).aim([AtMost(ratio), P99(0.8)])).into()
 }
 
-fn file_readers(lab: &Lab, exchange: Exchange) -> Vec<Contender> {
-    vec![ours(lab, OURS, Resources, exchange.clone()), row(RMCP, trials::served(&lab.rmcp(Plain), Legacy, exchange))]
+fn real() -> Vec<Scenario> {
+    let realistic = all(Tools, Legacy, || calls::search(42));
+    let with_jq = all(Classic, Legacy, || calls::classic_search("search_jq"));
+    let mixed = each(|launch| trials::burst(&overlapping(launch).with("MCP_MAX_PARALLEL", 8), calls::mixed(200)));
+    vec![
+        row("realistic", "Six arguments, two programs, a structured result", PACED_BRIEFLY, realistic),
+        row("jq", "Six `jq` calls, as existing servers make", HEAVY, with_jq),
+        row("mixed", "200 mixed calls at once, `MCP_MAX_PARALLEL=8`", Plan::new(5, 1), mixed),
+        row("start", "From start to the first result", Plan::new(15, 1), each(trials::first_result)).aim([AtMost(1.5)]),
+        row("memory", "Idle memory, PSS in MiB", Plan::new(3, 1), each(trials::idle_memory)).aim([AtMost(1.0)]),
+    ]
 }
 
-/// The floor: no server that isolates its calls can skip the fork.
-fn subshell(lab: &Lab, site: Site) -> Contender {
-    row("bare subshell", trials::typed(&lab.bash(site), "source ./tools.sh", "(tool_greet)", GREETING))
+fn build() -> Vec<Scenario> {
+    let first_build = alone(|lab: &Lab| trials::first_build(&lab.ours(Tools)));
+    vec![
+        row("first-build", "A first start that builds the helper, in seconds", ONCE, first_build)
+            .aim([Under(11.0, OURS)]),
+    ]
 }
 
-fn from_file(lab: &Lab, label: &str, bytes: usize) -> Contender {
-    let command = format!(r#"(tool_weigh "$(<{bytes}.json)")"#);
-    row(label, trials::typed(&lab.bash(Plain), "source ./tools.sh", &command, &calls::bulk_length(bytes)))
+fn over_http(era: Era) -> Vec<Scenario> {
+    let suffix = if era == Modern { "-modern" } else { "" };
+    let mut scenarios = Vec::new();
+    for (tool, exchange) in [("printf", calls::greet as fn() -> Exchange), ("cat", calls::cat)] {
+        for (clients, who) in [(1, "1 client"), (http::MOST_CLIENTS, "32 clients")] {
+            let trial = move |launch: &Launch| {
+                let launch = if clients > 1 { overlapping(launch) } else { launch.clone() };
+                http::throughput(&launch, era, clients, exchange())
+            };
+            let name = format!("http-{tool}-{clients}{suffix}");
+            let title = format!("HTTP {}, `{tool}`, {who}: calls a second", era.revision());
+            let scenario = row(&name, &title, LOAD, Box::new(move |lab| lab.everyone_on_http(trial)));
+            scenarios.push(scenario.aim([AtLeast(1.0, RMCP), AtLeast(2.0, TYPESCRIPT), AtLeast(2.0, PYTHON)]));
+        }
+    }
+    scenarios
 }
 
-fn everyone(lab: &Lab, site: Site, era: Era, exchange: Exchange) -> Vec<Contender> {
-    lab.everyone(site, |launch| trials::served(launch, era, exchange.clone()))
+#[rustfmt::skip]
+fn protocol() -> Vec<Scenario> {
+    let rows = [
+        ("printf-modern", "`printf` only, in 2026-07-28",       PACED_BRIEFLY, 0.3,  all(Tools, Modern, calls::greet)),
+        ("cat-modern",    "`cat`, in 2026-07-28",               PACED_BRIEFLY, 0.7,  all(Tools, Modern, calls::cat)),
+        ("printf-busy",   "`printf` only, back to back",        Plan::new(15, 50), 0.5, all(Tools, Legacy, calls::greet)),
+        ("library",       "`printf` with 5,000 lines sourced",  LIGHT,         0.25, all(Library, Legacy, calls::greet)),
+        ("output",        "4 MB of output",                     HEAVY,         1.0,  all(Tools, Legacy, || calls::print("show", LARGE_LOG))),
+        ("ping",          "`ping`",                             BACK_TO_BACK,  1.0,  all(Tools, Legacy, calls::ping)),
+        ("list",          "Listing 100 tools",                  LIGHT,         1.0,  all(Classic, Legacy, || calls::list_tools(CLASSIC_TOOLS))),
+        ("file",          "A `--file` resource of 1 KB",        BACK_TO_BACK,  1.0,  with_rmcp(Files, || calls::read("file", SMALL_LOG))),
+        ("file-large",    "A `--file` resource of 4 MB",        HEAVY,         1.0,  with_rmcp(Files, || calls::read("file", LARGE_LOG))),
+    ];
+    rows.map(|(name, title, plan, ratio, who)| row(name, title, plan, who).aim([AtMost(ratio)])).into()
 }
 
-fn ours(lab: &Lab, label: &str, site: Site, exchange: Exchange) -> Contender {
-    row(label, trials::served(&lab.ours(site), Legacy, exchange))
+#[rustfmt::skip]
+fn features() -> Vec<Scenario> {
+    const ALL: &[Interface] = &[Stdio(Legacy), Stdio(Modern), CommandLine, Function];
+    // A function has nobody to ask. The command line fills in no form, and completes nothing.
+    const CONFIRMING: &[Interface] = &[Stdio(Legacy), Stdio(Modern), CommandLine];
+    const STDIO: &[Interface] = &[Stdio(Legacy), Stdio(Modern)];
+    const COMPLETING: &[Interface] = &[Stdio(Legacy), Stdio(Modern), Function];
+    let trivial = [Under(10.0, CommandLine.label()), Under(5.0, Function.label())];
+    vec![
+        row("call",           "`printf` only",                 LIGHT, through(ALL, calls::greet)).aim(trivial),
+        row("confirm",        "`mcp_confirm`",                 LIGHT, through(CONFIRMING, calls::confirm)),
+        row("form",           "`mcp_ask`, answered with 60 KB", LIGHT, through(STDIO, || calls::form(MEDIUM_LOG))),
+        row("task",           "A task that prints 1 KB",       LIGHT, through(ALL, || calls::task(SMALL_LOG))),
+        row("task-large",     "A task that prints 4 MB",       HEAVY, through(ALL, || calls::task(LARGE_LOG))),
+        row("rows",           "`mcp_rows`, 20 lines",          LIGHT, through(ALL, || calls::rows(SMALL_LOG))),
+        row("rows-large",     "`mcp_rows`, 64,000 lines",      HEAVY, through(ALL, || calls::rows(LARGE_LOG))),
+        row("complete",       "Completion, 10 matches",        LIGHT, through(COMPLETING, || calls::complete("user123"))),
+        row("complete-large", "Completion, 10,000 matches",    LIGHT, through(COMPLETING, || calls::complete("user"))),
+        row("progress",       "`mcp_progress`, 3 times",       LIGHT, through(ALL, || calls::progress(3))),
+        row("progress-large", "`mcp_progress`, 1,000 times",   HEAVY, through(ALL, || calls::progress(1000))),
+        row("path",           "One `path`",                    LIGHT, through(ALL, || calls::paths(1))),
+        row("path-large",     "1,000 in a `path[]`",           HEAVY, through(ALL, || calls::paths(1000))),
+        row("attach",         "`mcp_attach`, 1 KB",            LIGHT, through(ALL, || calls::attach(IMAGE_BYTES[0]))),
+        row("attach-large",   "`mcp_attach`, 4 MB",            HEAVY, through(ALL, || calls::attach(IMAGE_BYTES[1]))),
+        row("resource",       "A function resource, 1 KB",     LIGHT, through(ALL, || calls::read("log", SMALL_LOG))),
+        row("resource-large", "A function resource, 4 MB",     HEAVY, through(ALL, || calls::read("log", LARGE_LOG))),
+        row("prompt",         "A prompt",                      LIGHT, through(ALL, calls::prompt)),
+    ]
 }
 
-fn row(label: &str, trial: Result<Trial>) -> Contender {
-    Contender { label: label.into(), trial }
+fn baselines() -> Vec<Scenario> {
+    let cat = || served(Tools, calls::cat);
+    let floor = versus(cat(), |lab: &Lab| {
+        trials::by_hand(&lab.bash(Tools), &format!("cat {}", log_name(SMALL_LOG)), calls::cat())
+    });
+    let sandbox = versus(served(Features, || calls::print("confined", SMALL_LOG)), cat());
+    let search = |tool| served(Classic, move || calls::classic_search(tool));
+    let args = versus(search("search_args"), search("search_jq"));
+    let weigh = || calls::weigh(LARGE_LOG);
+    let from_file = move |lab: &Lab| {
+        trials::by_hand(&lab.bash(Classic), r#"(f() { echo "${#1}"; }; f "$(<arguments.json)")"#, weigh())
+    };
+    let input = versus(served(Classic, weigh), from_file);
+    let items = |count| served(Classic, move || calls::unique_items(count));
+    let notes = |count| served(Notes(count), move || calls::list_notes(count));
+    let provider =
+        versus(served(Provider, calls::greet), |lab: &Lab| trials::provider(&lab.bash(Provider), calls::greet()));
+    let cancel = alone(|lab: &Lab| trials::cancellation(&lab.ours(Features)));
+    vec![
+        row("floor", "`cat`, against a waiting Bash that runs it", PACED_BRIEFLY, floor),
+        row("sandbox", "`cat` under `mcp_sandbox`, against without", LIGHT, sandbox).aim([Over(1.5)]),
+        row("args", "`mcp_args`, against six `jq` calls", HEAVY, args).aim([AtMost(0.05)]),
+        row("input", "4 MB of arguments, against Bash reading a file", HEAVY, input).aim([AtMost(2.0)]),
+        row("items", "100,000 `uniqueItems`, against 10,000", HEAVY, versus(items(100_000), items(10_000)))
+            .aim([LINEAR]),
+        row("folder", "Listing 10,000 files, against 1,000", HEAVY, versus(notes(10_000), notes(1000))).aim([LINEAR]),
+        row("provider", "A provider's tool, against running it by hand", LIGHT, provider).aim([Over(1.0)]),
+        row("cancel", "A cancelled `sleep` gone, and the next call answered", HEAVY, cancel).aim([Under(10.0, OURS)]),
+    ]
 }
 
-fn and(mut contenders: Vec<Contender>, more: impl IntoIterator<Item = Contender>) -> Vec<Contender> {
-    contenders.extend(more);
-    contenders
+fn row(name: &str, title: &str, plan: Plan, lineup: Lineup) -> Scenario {
+    Scenario { name: name.into(), title: title.into(), plan, lineup, targets: Vec::new() }
 }
 
-const fn plan(rounds: usize, block: usize) -> Plan {
-    Plan { rounds, block, pause: Duration::ZERO }
-}
-
-const fn p50(row: &'static str, limit: Limit) -> Target {
-    Target { row, percentile: 50, limit }
+impl Scenario {
+    fn aim(self, targets: impl Into<Vec<Target>>) -> Self {
+        Self { targets: targets.into(), ..self }
+    }
 }

@@ -1,243 +1,181 @@
-//! The tools, and the folders that the servers run in.
+//! The folders that the servers run in.
 //!
-//! Ours runs `server.sh`. An SDK peer lists `tools.json`, and answers a call by running the
-//! tool's entry in `scripts.json` through `bash -c`, with the arguments' values, in the order
-//! of their names, as `$1` onwards. Peers get every advantage: the lowest-level API of their
-//! SDK, a blocking spawn, no validation, no process group and no call directory.
+//! Ours runs `server.sh`, with its tools from `servers/`. An SDK peer lists `tools.json`, and answers
+//! a call by running the `argv` of the tool's entry in `commands.json`. To that it adds the arguments'
+//! values in the order of their names, or with `takesJson` all of them as JSON. With `structured`,
+//! it returns the output as `structuredContent` too.
+//!
+//! Peers get every advantage: the lowest-level API of their SDK, no validation, no process group,
+//! no call directory and no login. They block on the child, which is fastest for one call at a time,
+//! unless `PEER_OVERLAP` is set.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::Result;
-use crate::calls::{MEGABYTE, NINE, bulk_arguments, parse, prose};
+use crate::data::{self, IMAGE_BYTES, LARGE_LOG, LOG_LINES};
+use crate::{Result, calls, http};
+use Site::{Classic, Direct, Features, Files, Library, Notes, Provider, Tools};
 
-pub const CATALOG_TOOLS: usize = 100;
-const READ: &str = "cat greeting.txt";
-const RESOURCES: &str = "mcp_tool greet Declared --read-only name; tool_greet() { echo hello; }
-mcp_resource greet 'greet:///{name}' Declared; resource_greet() { echo hello; }
-mcp_prompt greet Declared name; prompt_greet() { echo hello; }
-mcp_resource files 'file:///{+path}' Declared --file ../Plain";
-const FOLDER: &str = "mcp_resource files 'file:///{+path}' Declared --file files";
-pub const PROVIDER_RESULT: &str = r#"{"content":[{"type":"text","text":"hello"}]}"#;
+pub const CLASSIC_TOOLS: usize = 100;
+
+const TOOLS: &str = include_str!("../servers/tools.sh");
+const CLASSIC: &str = include_str!("../servers/classic.sh");
+const FEATURES: &str = include_str!("../servers/features.sh");
+
+/// The peers' versions of `servers/tools.sh`.
+const PEER_SCRIPTS: [(&str, &str); 4] = [
+    ("greet", r#"printf 'Hello, %s' "$1""#),
+    ("show", r#"cat "$1""#),
+    ("count", r#"printf '{"file":"%s","lines":%s}' "$1" "$(wc -l <"$1")""#),
+    (
+        "search",
+        r#"[[ $2 != true ]] || fold=-i; [[ $4 == oldest ]] || reverse=-r
+        lines=$(grep -F $fold -m "$3" -e "$5" "$1" | sort -n $reverse)
+        lines=${lines//\\/\\\\}; lines=${lines//\"/\\\"}; lines=${lines//$'\t'/\\t}; lines=${lines//$'\n'/\\n}
+        printf '{"ticket":"%s","lines":"%s"}' "$6" "$lines""#,
+    ),
+];
+
+const PROVIDER: &str = r#"#!/usr/bin/env bash
+case $1 in
+    list) echo '{"name":"greet"}' ;;
+    greet) echo '{"content":[{"type":"text","text":"Hello, world"}]}' ;;
+esac
+"#;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Site {
-    /// A handful of tools.
-    Plain,
-    /// The same, after sourcing 5,000 lines of functions.
+    /// `servers/tools.sh`.
+    Tools,
+    /// The same after sourcing 5,000 lines of functions, which a peer must do for each call.
     Library,
-    /// The same among a hundred, in a tools file of 80 KB.
-    Catalog,
-    /// Ours only: `greet`, `read`, `confined` and `search`, declared with `mcp_tool`.
-    Declared,
+    /// The same, but a peer starts `cat` with no shell.
+    Direct,
+    /// `servers/classic.sh`, among a hundred tools in a `tools.json`.
+    Classic,
+    /// The logs of `Tools`, as `--file` resources.
+    Files,
+    /// Ours only: `servers/features.sh`.
+    Features,
     /// Ours only: `greet`, as an executable provider.
     Provider,
-    /// Ours only: `greet` as a tool, a template and a prompt, and the files of `Plain`.
-    Resources,
     /// Ours only: a folder of this many files, as resources.
-    Folder(usize),
+    Notes(usize),
 }
 
 impl Site {
+    pub const ALL: [Self; 9] = [Tools, Library, Direct, Classic, Files, Features, Provider, Notes(1000), Notes(10_000)];
+
     pub fn folder(self, scratch: &Path) -> PathBuf {
         scratch.join(format!("{self:?}"))
     }
-}
 
-pub fn write_all(scratch: &Path, shim: &Path) -> Result<()> {
-    let declared = [
-        ("greet", "name".into(), "echo hello".into()),
-        ("read", "name".into(), READ.into()),
-        ("printf", "name".into(), r#"printf 'Hello, %s' "$name""#.into()),
-        ("cat", "file".into(), r#"cat "$file""#.into()),
-        ("count", "file".into(), r#"mcp_json file="$file" lines:="$(wc -l <"$file")""#.into()),
-        ("confined", "name".into(), format!("mcp_sandbox --read . -- {READ}")),
-        ("search", nine_declarations(), print_variables()),
-    ];
-    let declare = |(name, parameters, body): (&str, String, String)| {
-        format!("mcp_tool {name} Declared --read-only {parameters}\ntool_{name}() {{ {body}; }}\n")
-    };
-    let declared = declared.map(declare).concat();
-    let sites = [
-        (Site::Plain, serving(tools(), "")),
-        (Site::Library, serving(tools(), "source ./library.sh; ")),
-        (Site::Catalog, serving(padded(tools()), "")),
-        (Site::Declared, vec![("tools.sh", declared)]),
-        (Site::Provider, vec![("tools.sh", "MCP_TOOLS_DIR=providers".into())]),
-        (Site::Resources, vec![("tools.sh", RESOURCES.into())]),
-        (Site::Folder(1000), vec![("tools.sh", FOLDER.into())]),
-        (Site::Folder(10_000), vec![("tools.sh", FOLDER.into())]),
-    ];
-    for (site, files) in sites {
-        let folder = site.folder(scratch);
-        fs::create_dir(&folder)?;
-        fs::copy(shim, folder.join("mcpserver_core.sh")).map_err(|err| format!("{}: {err}", shim.display()))?;
-        fs::write(folder.join("server.sh"), "source ./mcpserver_core.sh\nsource ./tools.sh\nrun_mcp_cli \"$@\"\n")?;
-        fs::write(folder.join("greeting.txt"), "hello\n")?;
-        for (name, content) in files {
-            fs::write(folder.join(name), content)?;
+    pub fn write(self, scratch: &Path, root: &Path) -> Result<()> {
+        let folder = self.folder(scratch);
+        let write = |name: &str, content: &[u8]| {
+            let path = folder.join(name);
+            fs::create_dir_all(path.parent().expect("it is in the folder"))?;
+            fs::write(path, content)
+        };
+        write("server.sh", b"source ./mcpserver_core.sh\nsource ./tools.sh\nrun_mcp_cli \"$@\"\n")?;
+        write("mcpserver_core.sh", &fs::read(root.join("shim/mcpserver_core.sh"))?)?;
+        write("tools.sh", self.script().as_bytes())?;
+        write("tools.json", json!({"tools": self.entries()}).to_string().as_bytes())?;
+        write("commands.json", self.commands().to_string().as_bytes())?;
+        for lines in LOG_LINES {
+            write(&data::log_name(lines), data::log(lines).as_bytes())?;
         }
-        if let Site::Folder(count) = site {
-            for n in 0..count {
-                let subfolder = folder.join(format!("files/{}", n / 100));
-                fs::create_dir_all(&subfolder)?;
-                fs::write(subfolder.join(format!("note {n}.md")), "")?;
+        let write_notes = |count| {
+            (0..count).map(data::note).try_for_each(|(subfolder, name)| write(&format!("{subfolder}/{name}"), b""))
+        };
+        match self {
+            Tools => {
+                write("mcpserver_core.rs", &fs::read(root.join("mcpserver_core.rs"))?)?;
+                write("tokens", (0..http::MOST_CLIENTS).map(|n| http::token(n) + "\n").collect::<String>().as_bytes())?;
+                fs::set_permissions(folder.join("tokens"), fs::Permissions::from_mode(0o600))?;
             }
+            Library => write("library.sh", data::library().as_bytes())?,
+            Classic => {
+                write("config.json", b"{}")?;
+                write("arguments.json", calls::weigh(LARGE_LOG).params["arguments"].to_string().as_bytes())?;
+            }
+            Features => {
+                write("names.txt", data::names().map(|name| name + "\n").collect::<String>().as_bytes())?;
+                IMAGE_BYTES.into_iter().try_for_each(|bytes| write(&data::image_name(bytes), &data::image(bytes)))?;
+                write_notes(1000)?;
+            }
+            Provider => {
+                write("providers/greet", PROVIDER.as_bytes())?;
+                fs::set_permissions(folder.join("providers/greet"), fs::Permissions::from_mode(0o755))?;
+            }
+            Notes(count) => write_notes(count)?,
+            Direct | Files => {}
+        }
+        Ok(())
+    }
+
+    fn script(self) -> String {
+        match self {
+            Tools | Direct => TOOLS.into(),
+            Library => format!("source ./library.sh\n{TOOLS}"),
+            Classic => CLASSIC.into(),
+            Files => "mcp_resource files 'file:///{+path}' Files --file .".into(),
+            Features => FEATURES.into(),
+            Provider => "MCP_TOOLS_DIR=providers".into(),
+            Notes(_) => "mcp_resource notes 'note:///{+path}' Notes --file notes".into(),
         }
     }
 
-    let plain = Site::Plain.folder(scratch);
-    fs::write(plain.join("dump.txt"), prose(4 * MEGABYTE))?;
-    for bytes in [MEGABYTE, 10 * MEGABYTE] {
-        fs::write(plain.join(format!("{bytes}.json")), bulk_arguments(bytes).to_string())?;
-    }
-    fs::write(Site::Library.folder(scratch).join("library.sh"), library())?;
-
-    let providers = Site::Provider.folder(scratch).join("providers");
-    fs::create_dir(&providers)?;
-    fs::write(providers.join("greet"), provider())?;
-    fs::set_permissions(providers.join("greet"), fs::Permissions::from_mode(0o755))?;
-    Ok(())
-}
-
-struct Tool {
-    /// Its entry in `tools.json`.
-    entry: Value,
-    /// The body of its `tool_*` function.
-    function: String,
-    /// What an SDK peer runs, where that differs.
-    script: Option<String>,
-}
-
-fn tools() -> Vec<Tool> {
-    let any = || json!({"type": "object"});
-    let one = |name: &str, schema: Value| json!({"type": "object", "properties": {name: schema}, "required": [name]});
-    let named = || one("name", json!({"type": "string"}));
-    let item = one("id", json!({"type": "integer", "minimum": 0}));
-    let items = one("items", json!({"type": "array", "items": item, "uniqueItems": true}));
-
-    let names = NINE.map(|(name, ..)| name).join(" ");
-    let with_mcp_args = format!(r#"local {names}; mcp_args "$1" {names} || return; {}"#, print_variables());
-    let with_jq = NINE.map(|(name, ..)| format!(r#"{name}=$(jq -r .{name} <<<"$1"); "#)).concat() + &print_variables();
-
-    vec![
-        Tool::new("greet", named(), "echo hello"),
-        Tool::new("read", named(), READ),
-        Tool::new("printf", any(), r#"printf 'Hello, %s' "$1""#),
-        Tool::new("cat", any(), r#"cat "$1""#),
-        Tool::new("direct", any(), "cat"),
-        Tool::new("count", any(), r#"printf '{"file":"%s","lines":%s}' "$1" "$(wc -l <"$1")""#),
-        Tool::new("checked", nine_schema(), "echo hello"),
-        Tool::new("unchecked", any(), "echo hello"),
-        Tool::new("import", items, "echo hello"),
-        Tool::new("dump", any(), "cat dump.txt"),
-        Tool::new("weigh", one("text", json!({"type": "string"})), r#"echo "${#1}""#),
-        Tool::new("hang", any(), "sh -c 'echo $$ >sleep.pid; exec sleep 30'"),
-        Tool::new("nap", any(), "sleep 0.5; echo hello"),
-        Tool::new("search", nine_schema(), &with_mcp_args).for_peers(r#"IFS='|'; echo "$*""#),
-        Tool::new("search_jq", nine_schema(), &with_jq),
-        Tool::new("wrap", named(), r#"local name; mcp_args "$1" name && mcp_json name="$name" count:=3"#)
-            .for_peers(r#"printf '{"name":"%s","count":3}' "$1""#),
-        Tool::new("wrap_jq", named(), r#"jq -c '{name, count: 3}' <<<"$1""#),
-    ]
-}
-
-impl Tool {
-    fn new(name: &str, schema: Value, function: &str) -> Self {
-        let entry = json!({
-            "name": name,
-            "description": format!("The {name} tool, which only the benchmark has any use for."),
-            "inputSchema": schema,
-            "annotations": {"readOnlyHint": true},
-        });
-        Self { entry, function: function.into(), script: None }
+    fn entries(self) -> Vec<Value> {
+        let entry = |name: &str, properties: Value| {
+            let schema = json!({"type": "object", "properties": properties});
+            json!({"name": name, "description": "Only the benchmark has a use for it.", "inputSchema": schema})
+        };
+        match self {
+            Tools | Library | Direct => PEER_SCRIPTS.map(|(name, _)| entry(name, json!({}))).into(),
+            Classic => {
+                let item = json!({"properties": {"id": {"type": "integer", "minimum": 0}}, "required": ["id"]});
+                let mut entries = vec![
+                    entry("search_jq", search_properties()),
+                    entry("search_args", search_properties()),
+                    entry("weigh", json!({"text": {"type": "string"}})),
+                    entry("import", json!({"items": {"type": "array", "items": item, "uniqueItems": true}})),
+                ];
+                let filler = |n| entry(&format!("filler_{n}"), search_properties());
+                entries.extend((entries.len()..CLASSIC_TOOLS).map(filler));
+                entries
+            }
+            Files | Features | Provider | Notes(_) => Vec::new(),
+        }
     }
 
-    fn for_peers(self, script: &str) -> Self {
-        Self { script: Some(script.into()), ..self }
+    fn commands(self) -> Value {
+        let command = |name, argv: &[&str]| {
+            (name, json!({"argv": argv, "takesJson": name == "search_jq", "structured": name == "search"}))
+        };
+        let in_bash = |name, script: String| command(name, &["bash", "-c", &script, "bash"]);
+        let after = |prelude| PEER_SCRIPTS.map(|(name, script)| in_bash(name, format!("{prelude}{script}"))).into();
+        let commands: Vec<_> = match self {
+            Tools => after(""),
+            Library => after("source ./library.sh; "),
+            Direct => vec![command("show", &["cat"])],
+            Classic => vec![in_bash("search_jq", format!("{CLASSIC}tool_search_jq \"$1\""))],
+            Files | Features | Provider | Notes(_) => Vec::new(),
+        };
+        commands.into_iter().collect()
     }
 }
 
-fn padded(mut tools: Vec<Tool>) -> Vec<Tool> {
-    let filler = |n| Tool::new(&format!("filler_{n}"), nine_schema(), "echo hello");
-    tools.extend((tools.len()..CATALOG_TOOLS).map(filler));
-    tools
-}
-
-/// The files that any server needs. `prelude` runs once in ours, and for each call in a peer.
-fn serving(tools: Vec<Tool>, prelude: &str) -> Vec<(&'static str, String)> {
-    let mut functions = format!("{prelude}\n");
-    let mut scripts = Map::new();
-    let mut entries = Vec::new();
-    for Tool { entry, function, script } in tools {
-        let name = entry["name"].as_str().expect("every tool has a name");
-        functions += &format!("tool_{name}() {{ {function}; }}\n");
-        scripts.insert(name.into(), format!("{prelude}{}", script.unwrap_or(function)).into());
-        entries.push(entry);
-    }
-    vec![
-        ("config.json", json!({"serverInfo": {"name": "bench", "version": "1"}}).to_string()),
-        ("tools.json", json!({"tools": entries}).to_string()),
-        ("tools.sh", functions),
-        ("scripts.json", Value::Object(scripts).to_string()),
-    ]
-}
-
-fn nine_schema() -> Value {
-    let properties = NINE.iter().map(|&(name, kind, keywords, _)| {
-        let mut schema = parse(keywords);
-        schema["type"] = kind.into();
-        schema["description"] = name.into();
-        (name, schema)
-    });
+fn search_properties() -> Value {
     json!({
-        "type": "object",
-        "properties": properties.collect::<Value>(),
-        "required": NINE.map(|(name, ..)| name),
-        "additionalProperties": false,
+        "file": {"type": "string", "description": "Which log"},
+        "fold": {"type": "boolean", "description": "Ignore case"},
+        "limit": {"type": "integer", "minimum": 1, "description": "How many lines"},
+        "order": {"type": "string", "enum": ["oldest", "newest"], "description": "Which come first"},
+        "query": {"type": "string", "minLength": 1, "description": "The text to find"},
+        "ticket": {"type": "string", "pattern": "^[A-Z]+-\\d+$", "description": "What this is for"},
     })
-}
-
-fn nine_declarations() -> String {
-    NINE.map(|(name, kind, keywords, _)| format!("'{name}:{kind} {keywords} {name}'")).join(" ")
-}
-
-fn print_variables() -> String {
-    format!(r#"echo "{}""#, NINE.map(|(name, ..)| format!("${name}")).join("|"))
-}
-
-/// 500 functions of ten lines.
-fn library() -> String {
-    let function = |n| {
-        format!(
-            r#"helper_{n}() {{
-    local path=$1 limit=${{2:-{n}}} line count=0
-    [[ -r $path ]] || {{ echo "cannot read $path" >&2; return 1; }}
-    while IFS= read -r line && ((count++ < limit)); do
-        case $line in
-            '#'* | '') continue ;;
-            *) printf '%s: %s\n' "${{path##*/}}" "$line" ;;
-        esac
-    done <"$path"
-}}
-"#
-        )
-    };
-    (0..500).map(function).collect()
-}
-
-/// It logs each run that is not a call, so that a needless `list` shows.
-fn provider() -> String {
-    format!(
-        r#"#!/usr/bin/env bash
-case $1 in
-    greet) echo '{PROVIDER_RESULT}'; exit ;;
-    list) echo '{{"name":"greet"}}' ;;
-esac
-echo "$1" >>provider.log
-"#
-    )
 }
