@@ -1481,10 +1481,9 @@ mod mcp {
             pub(super) fn withdraw(&mut self, index: usize) {
                 let call = &mut self.pending[index];
                 let Some(question) = call.question.take().filter(|question| question.is_sent) else { return };
-                let cancellation = |key| {
-                    jsonrpc::notification("notifications/cancelled", Some(json!({"requestId": question.id(key)})))
-                };
-                self.send(question.requests.keys().map(cancellation));
+                let params = |key| Slot::tag(self.carrier(index), json!({"requestId": question.id(key)}));
+                let cancellation = |key| jsonrpc::notification("notifications/cancelled", Some(params(key)));
+                self.send(question.requests.keys().map(cancellation).collect::<Vec<_>>());
             }
 
             /// For when no answer can come any more.
@@ -1519,7 +1518,7 @@ mod mcp {
                     self.reply(slot, Revision::MODERN, Ok(Body::typed(result)));
                 } else if call.slot.is_some() || related.is_some() {
                     for (key, request) in &question.requests {
-                        let mut params = request["params"].clone();
+                        let mut params = Slot::tag(self.carrier(index), request["params"].clone());
                         related
                             .iter()
                             .for_each(|related| json::merge(&mut params, json!({"_meta": {RELATED_KEY: related}})));
@@ -1530,6 +1529,12 @@ mod mcp {
                     question.is_sent = true;
                 }
                 self.pending[index].question = Some(question);
+            }
+
+            /// The open request that waits on this call, if there is one.
+            fn carrier(&self, index: usize) -> Option<&Slot> {
+                let call = &self.pending[index];
+                call.slot.as_ref().or_else(|| self.tasks[self.task_of(call)?].waiters.last())
             }
 
             fn asking(&self, is_meant: impl Fn(&OpenQuestion) -> bool) -> Option<usize> {
@@ -2352,7 +2357,9 @@ mod mcp {
                     && self.is_serving()
                     && !self.engine.stdout.is_congested();
                 let params = || json!({"level": level.name(), "data": text::clip(message, MAX_LOG_MESSAGE)});
-                (is_heard && level >= least).then(|| jsonrpc::notification("notifications/message", Some(params())))
+                (is_heard && level >= least).then(|| {
+                    jsonrpc::notification("notifications/message", Some(Slot::tag(call.slot.as_ref(), params())))
+                })
             }
         }
     }
@@ -2954,7 +2961,8 @@ mod mcp {
         //! The right to answer one request. Answering uses it up.
 
         use super::jsonrpc::{MAX_REPLY, Message};
-        use serde_json::Value;
+        use crate::util::json;
+        use serde_json::{Value, json};
         use std::cell::RefCell;
         use std::rc::Rc;
 
@@ -2979,6 +2987,15 @@ mod mcp {
                     (message, Slot { batch: id.as_ref().and(batch.clone()), id: id.unwrap_or_default() })
                 };
                 messages.into_iter().map(with_slot).collect()
+            }
+
+            /// Names the request in the params of a message that belongs to it, if it came through the HTTP gateway.
+            /// That has a stream for each request, and could not otherwise tell whose a log line or a question is.
+            pub fn tag(slot: Option<&Slot>, mut params: Value) -> Value {
+                if let Some(slot) = slot.filter(|slot| slot.id.as_str().is_some_and(|id| id.starts_with("gateway-"))) {
+                    json::merge(&mut params, json!({"_meta": {"mcpserver/requestId": slot.id}}));
+                }
+                params
             }
 
             pub fn max_reply_bytes(&self) -> usize {

@@ -122,9 +122,9 @@ impl Server<'_> {
     pub(super) fn withdraw(&mut self, index: usize) {
         let call = &mut self.pending[index];
         let Some(question) = call.question.take().filter(|question| question.is_sent) else { return };
-        let cancellation =
-            |key| jsonrpc::notification("notifications/cancelled", Some(json!({"requestId": question.id(key)})));
-        self.send(question.requests.keys().map(cancellation));
+        let params = |key| Slot::tag(self.carrier(index), json!({"requestId": question.id(key)}));
+        let cancellation = |key| jsonrpc::notification("notifications/cancelled", Some(params(key)));
+        self.send(question.requests.keys().map(cancellation).collect::<Vec<_>>());
     }
 
     /// For when no answer can come any more.
@@ -159,7 +159,7 @@ impl Server<'_> {
             self.reply(slot, Revision::MODERN, Ok(Body::typed(result)));
         } else if call.slot.is_some() || related.is_some() {
             for (key, request) in &question.requests {
-                let mut params = request["params"].clone();
+                let mut params = Slot::tag(self.carrier(index), request["params"].clone());
                 related.iter().for_each(|related| json::merge(&mut params, json!({"_meta": {RELATED_KEY: related}})));
                 self.send([json::text(
                     &json!({"jsonrpc": "2.0", "id": question.id(key), "method": request["method"], "params": params}),
@@ -168,6 +168,12 @@ impl Server<'_> {
             question.is_sent = true;
         }
         self.pending[index].question = Some(question);
+    }
+
+    /// The open request that waits on this call, if there is one.
+    fn carrier(&self, index: usize) -> Option<&Slot> {
+        let call = &self.pending[index];
+        call.slot.as_ref().or_else(|| self.tasks[self.task_of(call)?].waiters.last())
     }
 
     fn asking(&self, is_meant: impl Fn(&OpenQuestion) -> bool) -> Option<usize> {

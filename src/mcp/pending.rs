@@ -153,6 +153,7 @@ impl Server<'_> {
         let is_heard =
             call.slot.is_some() && !call.is_cancelled && self.is_serving() && !self.engine.stdout.is_congested();
         let params = || json!({"level": level.name(), "data": text::clip(message, MAX_LOG_MESSAGE)});
-        (is_heard && level >= least).then(|| jsonrpc::notification("notifications/message", Some(params())))
+        (is_heard && level >= least)
+            .then(|| jsonrpc::notification("notifications/message", Some(Slot::tag(call.slot.as_ref(), params()))))
     }
 }

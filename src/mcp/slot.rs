@@ -1,7 +1,8 @@
 //! The right to answer one request. Answering uses it up.
 
 use super::jsonrpc::{MAX_REPLY, Message};
-use serde_json::Value;
+use crate::util::json;
+use serde_json::{Value, json};
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -26,6 +27,15 @@ impl Slot {
             (message, Slot { batch: id.as_ref().and(batch.clone()), id: id.unwrap_or_default() })
         };
         messages.into_iter().map(with_slot).collect()
+    }
+
+    /// Names the request in the params of a message that belongs to it, if it came through the HTTP gateway.
+    /// That has a stream for each request, and could not otherwise tell whose a log line or a question is.
+    pub fn tag(slot: Option<&Slot>, mut params: Value) -> Value {
+        if let Some(slot) = slot.filter(|slot| slot.id.as_str().is_some_and(|id| id.starts_with("gateway-"))) {
+            json::merge(&mut params, json!({"_meta": {"mcpserver/requestId": slot.id}}));
+        }
+        params
     }
 
     pub fn max_reply_bytes(&self) -> usize {
