@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the official conformance suite and an HTTP gateway into target/conformance,
-# at the pinned versions. Needs Node.js 22 or later, with npm, first on PATH.
+# Installs the official conformance suite into target/conformance, at the pinned version.
+# Needs Node.js 22 or later, with npm, first on PATH.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)

@@ -16,7 +16,7 @@ ruff format --config scripts/clients/ruff.toml --no-cache --check "${folders[@]}
 ruff check --config scripts/clients/ruff.toml --no-cache "${folders[@]}"
 mypy --strict --cache-dir "$installed/mypy" "${folders[@]}"
 
-biome ci --config-path scripts/clients --error-on-warnings "${folders[@]}" tests/conformance
+biome ci --config-path scripts/clients --error-on-warnings "${folders[@]}"
 # Through the links, beside which the packages' types are found.
 cd "$installed"
 tsc --noEmit --strict --allowJs --checkJs --preserveSymlinks --skipLibCheck \

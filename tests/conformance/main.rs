@@ -1,7 +1,7 @@
-//! Runs the official conformance suite against `server.sh`, through an HTTP gateway.
+//! Runs the official conformance suite against `server.sh`, through `mcpserver_http`.
 //!
-//! `scripts/install-conformance.sh` installs both. Without them the suite is skipped, and says so.
-//! What the gateway answers by itself is checked over stdio. It loses tasks, so those go through `bridge.mjs`.
+//! `scripts/install-conformance.sh` installs the suite. Without it that is skipped, and says so.
+//! Where we differ from the suite, what we do instead is checked over stdio.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -11,7 +11,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
-use support::{ROOT, Scratch, Server};
+use support::{Gateway, ROOT, Scratch, Server};
 
 const MODERN: &str = "2026-07-28";
 const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
@@ -19,8 +19,6 @@ const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
 
 /// The checks that need not succeed, each with the status that it may have.
 const ACCEPTED: &[(&str, &str)] = &[
-    // The gateway does not look at Host or Origin.
-    ("localhost-host-rebinding-rejected", "FAILURE"),
     // The suite sends answers with no state. We never use those, and ask again.
     ("sep-2322-ignore-unexpected-params", "WARNING"),
     // The server's lists are fixed, so it does not declare `listChanged`.
@@ -30,69 +28,39 @@ const ACCEPTED: &[(&str, &str)] = &[
     ("sep-2663-mrtr-synchronous-before-task-creation", "FAILURE"),
     // A tool function cannot raise a protocol error. Even its crash is an error result.
     ("sep-2663-tasks-get-status-failed", "FAILURE"),
-    // Headers belong to the HTTP front, and the bridge checks none.
-    ("tasks-headers-reject-mismatched-method", "FAILURE"),
-    ("sep-2663-server-rejects-mismatched-mcp-name-on-tasks-get", "FAILURE"),
     // The suite skips this for every server.
     ("tasks-status-notifications", "SKIPPED"),
 ];
 
-#[derive(PartialEq)]
-enum Scenarios {
-    Required,
-    Tasks,
-}
-
 #[test]
 fn the_required_scenarios_of_2025_11_25_pass() {
-    assert_conforms("2025-11-25", Scenarios::Required, 30);
+    assert_conforms("2025-11-25", 30, &["server-session-lifecycle"]);
 }
 
 #[test]
-fn the_required_scenarios_of_2026_07_28_pass() {
-    assert_conforms(MODERN, Scenarios::Required, 37);
-}
-
-#[test]
-fn the_scenarios_of_tasks_pass() {
-    assert_conforms(MODERN, Scenarios::Tasks, 10);
-}
-
-/// The gateway swaps our state for its own, so the suite's altered one never reaches us.
-#[test]
-fn an_altered_state_is_refused_over_stdio() {
-    let scratch = Scratch::new();
-    let mut server = serve(&scratch);
-    let mut call = modern_call("test_input_required_result_tampered_state");
-    let asked = server.request("tools/call", call.clone())["result"].take();
-    let state = asked["requestState"].as_str().unwrap();
-    let key = asked["inputRequests"].as_object().unwrap().keys().next().unwrap();
-    call["inputResponses"] = json!({key: {"action": "accept", "content": {"ok": true}}});
-
-    call["requestState"] = format!("{state}-TAMPERED").into();
-    assert_eq!(server.request("tools/call", call.clone())["error"]["code"], -32602);
-    call["requestState"] = state.into();
-    assert_eq!(support::text(&server.request("tools/call", call)), "Confirmed.");
-    server.finish();
-}
-
-/// The gateway refuses these requests before they reach us.
-#[test]
-fn incomplete_metadata_is_refused_over_stdio() {
-    let scratch = Scratch::new();
-    let mut server = serve(&scratch);
-    for params in [json!({}), json!({"_meta": {CAPABILITIES: {}}}), json!({"_meta": {VERSION: MODERN}})] {
-        let reply = server.request("server/discover", params.clone());
-        assert_eq!(reply["error"]["code"], -32602, "{params} got {reply}");
-    }
-    server.finish();
+fn the_required_scenarios_of_2026_07_28_pass_and_those_of_headers_and_tasks() {
+    let unscored = [
+        "http-header-validation",
+        "http-custom-header-server-validation",
+        "tasks-capability-negotiation",
+        "tasks-dispatch-and-envelope",
+        "tasks-lifecycle",
+        "tasks-mrtr-composition",
+        "tasks-mrtr-input",
+        "tasks-request-headers",
+        "tasks-request-state-removal",
+        "tasks-required-task-error",
+        "tasks-status-notifications",
+        "tasks-wire-fields",
+    ];
+    assert_conforms(MODERN, 37, &unscored);
 }
 
 /// The exchange that the suite warns about, but with the state that a client would send back.
 #[test]
 fn extra_answers_are_ignored_over_stdio() {
     let scratch = Scratch::new();
-    let mut server = serve(&scratch);
+    let mut server = Server::start(&mut server(&scratch));
     let mut call = modern_call("test_input_required_result_elicitation");
     call["inputResponses"] = json!({
         "user_name": {"action": "accept", "content": {"name": "Alice"}},
@@ -109,7 +77,7 @@ fn extra_answers_are_ignored_over_stdio() {
 #[test]
 fn a_task_asks_and_uses_the_answer_over_stdio() {
     let scratch = Scratch::new();
-    let mut server = serve(&scratch);
+    let mut server = Server::start(&mut server(&scratch));
     let mut task = start_task(&mut server, "test_tool_with_task");
     let asking = await_status(&mut server, &task, "input_required");
     let key = asking["inputRequests"].as_object().unwrap().keys().next().unwrap();
@@ -123,7 +91,7 @@ fn a_task_asks_and_uses_the_answer_over_stdio() {
 #[test]
 fn a_task_that_crashes_has_an_error_result_over_stdio() {
     let scratch = Scratch::new();
-    let mut server = serve(&scratch);
+    let mut server = Server::start(&mut server(&scratch));
     let task = start_task(&mut server, "protocol_error_job");
     assert_eq!(await_status(&mut server, &task, "completed")["result"]["isError"], true);
     server.finish();
@@ -145,21 +113,26 @@ fn await_status(server: &mut Server, task: &Value, status: &str) -> Value {
     state
 }
 
-fn assert_conforms(revision: &str, which: Scenarios, scenario_count: usize) {
+/// `unscored` are scenarios that the suite runs for this revision, but does not require.
+fn assert_conforms(revision: &str, required_count: usize, unscored: &[&str]) {
     // The suite waits under a second for some replies, so its runs must not compete.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
     let scratch = Scratch::new();
     let Some(installed) = installed(&scratch) else { return };
-    let Some(mut command) = in_namespaces(&scratch) else { return };
-    command.arg(support::bash()).arg(beside("run.sh")).arg(&installed).args([r#"exec "$SHELL" "$SERVER""#, revision]);
-    let scenarios = scenarios(&installed, revision, &which);
-    assert_eq!(scenarios.len(), scenario_count, "{scenarios:?}");
-    if which == Scenarios::Tasks {
-        command.args(&scenarios);
-    }
-    let ran = scratch.run(command.env("SHELL", support::bash()).env("SERVER", beside("server.sh")), "");
+    let package = installed.join("node_modules/@modelcontextprotocol/conformance");
+    let mut scenarios = required_scenarios(&package, revision);
+    assert_eq!(scenarios.len(), required_count, "{scenarios:?}");
+    scenarios.extend(unscored.iter().map(|name| name.to_string()));
+
+    // The suite cannot send a token.
+    let mut gateway = Gateway::start(&scratch, &mut Gateway::command(&scratch, &["--no-auth"], &server(&scratch)));
+    let mut suite = scratch.command(installed.join("node"));
+    suite.arg(package.join("dist/index.js")).args(["server", "--url", &gateway.url(), "--output-dir", "results"]);
+    let ran = scratch.run(suite.args(["--requirements", revision]), "");
     assert!(ran.status.success(), "{ran:#?}");
+    gateway.stop();
+    scratch.assert_nothing_left();
 
     let mut faults = Vec::new();
     for scenario in scenarios {
@@ -176,14 +149,9 @@ fn is_accepted(check: &Value) -> bool {
     check["status"] == "SUCCESS" || ACCEPTED.iter().any(|(id, status)| check["id"] == *id && check["status"] == *status)
 }
 
-/// From the suite's own file: its `server` list, or the `tasks-*` among those that it does not score.
-fn scenarios(installed: &Path, revision: &str, which: &Scenarios) -> Vec<String> {
-    let path = installed.join(format!("node_modules/@modelcontextprotocol/conformance/requirements/{revision}.yaml"));
-    let text = fs::read_to_string(path).unwrap();
-    if *which == Scenarios::Tasks {
-        let unscored = text.lines().filter_map(|line| line.strip_prefix("  - scenario: "));
-        return unscored.filter(|name| name.starts_with("tasks-")).map(String::from).collect();
-    }
+/// The `server` list of the suite's own file.
+fn required_scenarios(package: &Path, revision: &str) -> Vec<String> {
+    let text = fs::read_to_string(package.join(format!("requirements/{revision}.yaml"))).unwrap();
     let lines = text.lines().skip_while(|line| *line != "server:").skip(1);
     lines.map_while(|line| line.strip_prefix("  - ")).map(String::from).collect()
 }
@@ -212,30 +180,10 @@ fn installed(scratch: &Scratch) -> Option<PathBuf> {
     is_ready.then_some(folder)
 }
 
-/// An `unshare` that lacks only its program, or None after a skip.
-fn in_namespaces(scratch: &Scratch) -> Option<Command> {
-    let unshare = |options: &[&str]| {
-        let mut command = scratch.command("unshare");
-        command.args(options).args(["--net", "--pid", "--fork", "--mount-proc", "--kill-child"]);
-        command
-    };
-    let works = |options: &&[&str]| {
-        support::find_program("unshare").is_some()
-            && scratch.run(unshare(options).args(["ip", "link", "set", "lo", "up"]), "").status.success()
-    };
-    let command = [&[][..], &["--map-root-user"]].into_iter().find(works).map(unshare);
-    if command.is_none() {
-        support::skip("needs unshare, ip, and the right to make network and pid namespaces");
-    }
+fn server(scratch: &Scratch) -> Command {
+    let mut command = scratch.command(support::bash());
+    command.arg(Path::new(ROOT).join("tests/conformance/server.sh"));
     command
-}
-
-fn beside(name: &str) -> PathBuf {
-    Path::new(ROOT).join("tests/conformance").join(name)
-}
-
-fn serve(scratch: &Scratch) -> Server {
-    Server::start(scratch.command(support::bash()).arg(beside("server.sh")))
 }
 
 fn modern_call(tool: &str) -> Value {

@@ -60,6 +60,11 @@ tool_test_error_handling() {
     return 1
 }
 
+# ---- Headers ----
+
+mcp_tool test_header_parameter "Has an argument that a header repeats" 'region {"x-mcp-header": "Region"} Where'
+tool_test_header_parameter() { echo "In $region."; }
+
 # ---- Notifications ----
 
 mcp_tool test_tool_with_logging "Logs three messages"

@@ -42,7 +42,7 @@ fn the_generated_files_are_fresh() {
 
 #[test]
 fn no_source_file_is_long() {
-    for (name, text) in files(&["src", "shim", "scripts", "tests"]) {
+    for (name, text) in files(&["src", "gateway", "shim", "scripts", "tests"]) {
         assert!(text.lines().count() <= if name.starts_with("shim") { 450 } else { 500 }, "{name}");
     }
 }

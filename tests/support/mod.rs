@@ -6,10 +6,12 @@
 // Each test target uses its own part of this.
 #![allow(dead_code, unused_imports)]
 
+mod gateway;
 mod process;
 mod scratch;
 mod server;
 
+pub use gateway::Gateway;
 pub use process::{is_alive, signal, spawn};
 pub use scratch::{Ran, Scratch};
 pub use server::{Server, call_line, error_text, request_line, text};
