@@ -89,7 +89,6 @@ impl Gateway {
 
     /// Stops each server once it has answered its calls. That also ends its subscriptions and its GET stream.
     pub async fn drain(&self) {
-        self.is_draining.send_replace(true);
         while self.servers.borrow().iter().any(|server| server.is_running()) {
             tokio::time::sleep(DRAIN_POLL).await;
             let servers = self.servers.borrow();

@@ -76,6 +76,7 @@ fn run(options: Options) -> Result<(), String> {
         announce(&gateway, &socket, &new_token).map_err(cannot_start)?;
         let connections = listener::serve(&gateway, socket, signals.next()).await;
 
+        gateway.is_draining.send_replace(true);
         log(format_args!("draining"));
         let finished = async { tokio::join!(gateway.drain(), connections.closed()) };
         tokio::select! {
