@@ -1,7 +1,7 @@
 //! Each official client answers questions, reads a template, gets a prompt and completes arguments.
 
 use crate::MODERN;
-use crate::driver::{Client, Driver, Sdk};
+use crate::driver::{Client, Driver, Sdk, cases};
 use crate::support::{Scratch, error_text, text};
 use serde_json::{Value, json};
 use std::process::Command;
@@ -93,12 +93,12 @@ fn rmcp_modern() {
 }
 
 fn run(sdk: Sdk, revisions: &[&str]) {
-    for &revision in revisions {
+    for (revision, transport) in cases(revisions) {
         let Some(driver) = Driver::find(sdk, revision == MODERN) else { return };
         // Shown only with a failure.
-        println!("{sdk:?} in {revision}");
+        println!("{sdk:?} in {revision} over {transport:?}");
         let scratch = Scratch::new();
-        let mut client = driver.with_forms().connect(&scratch, &server(&scratch, revision));
+        let mut client = driver.with_forms().over(transport).connect(&scratch, &server(&scratch, revision));
         assert_eq!(client.revision, revision);
 
         confirms(&mut client);

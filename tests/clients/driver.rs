@@ -1,7 +1,7 @@
 //! Works an official client by remote control, so that each test is written once for all of them.
 //!
-//! A program in `drivers/` takes one JSON argument: the server's `command`, `args` and `env`,
-//! whether to speak the `modern` era, and whether to show `forms`. Lines both ways are `[word, detail]`.
+//! A program in `drivers/` takes one JSON argument: the server's `command`, `args` and `env` or else its `url` and
+//! `token`, whether to speak the `modern` era, and whether to show `forms`. Lines both ways are `[word, detail]`.
 //!
 //! | Order | Events |
 //! |---|---|
@@ -18,7 +18,7 @@
 //! With `forms`, `asked` reports a question's params. The SDK itself does any retry that follows.
 
 use crate::installed;
-use crate::support::{ROOT, Scratch, Server};
+use crate::support::{Gateway, ROOT, Scratch, Server};
 use serde_json::{Value, json};
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
@@ -31,11 +31,24 @@ pub enum Sdk {
     Rust,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Transport {
+    Stdio,
+    /// Through the gateway, with a bearer token.
+    Http,
+}
+
+/// Each revision over each transport.
+pub fn cases<'a>(revisions: &[&'a str]) -> Vec<(&'a str, Transport)> {
+    revisions.iter().flat_map(|&revision| [(revision, Transport::Stdio), (revision, Transport::Http)]).collect()
+}
+
 /// An installed client, and the era that it is to speak.
 pub struct Driver {
     argv: Vec<OsString>,
     modern: bool,
     forms: bool,
+    transport: Transport,
 }
 
 impl Driver {
@@ -56,7 +69,7 @@ impl Driver {
             }
             Sdk::Rust => vec![installed("cargo/debug/rmcp-client")?.into()],
         };
-        Some(Driver { argv, modern, forms: false })
+        Some(Driver { argv, modern, forms: false, transport: Transport::Stdio })
     }
 
     /// Declares elicitation. The Rust client then has no `cancel`, and the TypeScript ones no `progress`.
@@ -64,21 +77,29 @@ impl Driver {
         Driver { forms: true, ..self }
     }
 
-    /// Has the client start `server` in the scratch folder.
+    pub fn over(self, transport: Transport) -> Driver {
+        Driver { transport, ..self }
+    }
+
+    /// Has the client, or a gateway, start `server` in the scratch folder.
     pub fn connect<'a>(&self, scratch: &'a Scratch, server: &Command) -> Client<'a> {
         let text = |text: &OsStr| text.to_str().unwrap().to_owned();
-        let setup = json!({
-            "modern": self.modern,
-            "forms": self.forms,
-            "command": text(server.get_program()),
-            "args": server.get_args().map(text).collect::<Value>(),
-            "env": server.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))).collect::<Value>(),
-        });
+        let gateway = matches!(self.transport, Transport::Http)
+            .then(|| Gateway::start(scratch, &mut Gateway::command(scratch, &[], server)));
+        let mut setup = match &gateway {
+            Some(gateway) => json!({"url": gateway.url(), "token": gateway.stdout().trim()}),
+            None => json!({
+                "command": text(server.get_program()),
+                "args": server.get_args().map(text).collect::<Value>(),
+                "env": server.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))).collect::<Value>(),
+            }),
+        };
+        (setup["modern"], setup["forms"]) = (self.modern.into(), self.forms.into());
         let mut command = scratch.command(&self.argv[0]);
         command.args(&self.argv[1..]).arg(setup.to_string());
         // rmcp passes its whole environment on, and only the server's own entry is to choose a helper.
         command.env_remove("MCP_CORE_BIN");
-        let mut client = Client { scratch, driver: Server::start(&mut command), revision: Value::Null };
+        let mut client = Client { scratch, driver: Server::start(&mut command), gateway, revision: Value::Null };
         client.revision = client.expect("connected");
         client
     }
@@ -88,6 +109,7 @@ pub struct Client<'a> {
     pub scratch: &'a Scratch,
     pub revision: Value,
     driver: Server,
+    gateway: Option<Gateway>,
 }
 
 impl Client<'_> {
@@ -147,6 +169,7 @@ impl Client<'_> {
         self.driver.close_input();
         self.expect("closed");
         self.driver.finish();
+        self.gateway.iter_mut().for_each(Gateway::stop);
         self.scratch.assert_nothing_left();
     }
 }

@@ -1,6 +1,6 @@
-//! Each official client, in each revision that it can speak, goes from connecting to closing.
+//! Each official client, in each revision that it can speak and over each transport, goes from connecting to closing.
 
-use crate::driver::{Client, Driver, Sdk};
+use crate::driver::{Client, Driver, Sdk, cases};
 use crate::support::{Scratch, error_text, is_alive, text, wait_until};
 use crate::{LEGACY, MODERN, fixture};
 use serde_json::{Value, json};
@@ -41,12 +41,12 @@ fn rmcp_modern() {
 }
 
 fn run(sdk: Sdk, revisions: &[&str]) {
-    for &revision in revisions {
+    for (revision, transport) in cases(revisions) {
         let Some(driver) = Driver::find(sdk, revision == MODERN) else { return };
         // Shown only with a failure.
-        println!("{sdk:?} in {revision}");
+        println!("{sdk:?} in {revision} over {transport:?}");
         let scratch = Scratch::new();
-        let mut client = driver.connect(&scratch, &fixture::server(&scratch, revision));
+        let mut client = driver.over(transport).connect(&scratch, &fixture::server(&scratch, revision));
         assert_eq!(client.revision, revision);
 
         assert_eq!(client.tool_names(), fixture::TOOLS);

@@ -7,7 +7,9 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 import anyio
+import httpx2
 from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import Subscription
 from pydantic import BaseModel
 
@@ -17,7 +19,9 @@ class Driver:
         self.modern = setup.pop("modern")
         forms = setup.pop("forms")
         self.client = Client(
-            StdioServerParameters(**setup),
+            streamable_http_client(setup["url"], http_client=with_token(setup["token"]))
+            if "url" in setup
+            else StdioServerParameters(**setup),
             mode="auto" if self.modern else "legacy",
             message_handler=self.on_message,
             elicitation_callback=self.ask if forms else None,
@@ -80,6 +84,10 @@ class Driver:
                 report("fault", f"progress with no call running: {message}")
             case Exception():
                 report("fault", str(message))
+
+
+def with_token(token: str) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=None)
 
 
 async def report_outcome(request: Awaitable[BaseModel]) -> None:

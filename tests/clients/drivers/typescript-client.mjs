@@ -3,7 +3,8 @@
 
 import { createInterface } from "node:readline";
 
-const { modern, forms, ...server } = JSON.parse(process.argv[3]);
+const { modern, forms, url, token, ...server } = JSON.parse(process.argv[3]);
+const http = { requestInit: { headers: { Authorization: `Bearer ${token}` } } };
 const info = { name: "tests", version: "1" };
 const capabilities = forms ? { elicitation: { form: {} } } : {};
 const listChanged = {
@@ -22,23 +23,30 @@ const openQuestions = [];
 async function connectVersion1() {
   const { Client } = await import("@modelcontextprotocol/sdk/client/index.js");
   const { StdioClientTransport } = await import("@modelcontextprotocol/sdk/client/stdio.js");
+  const { StreamableHTTPClientTransport } = await import(
+    "@modelcontextprotocol/sdk/client/streamableHttp.js"
+  );
   const { ElicitRequestSchema } = await import("@modelcontextprotocol/sdk/types.js");
   const client = new Client(info, { capabilities, listChanged });
   if (forms) client.setRequestHandler(ElicitRequestSchema, ask);
   client.onerror = reportFault;
   // This version tells only its transport which revision was agreed.
-  let revision;
-  const setProtocolVersion = (/** @type {string} */ agreed) => {
-    revision = agreed;
-  };
-  await client.connect(Object.assign(new StdioClientTransport(server), { setProtocolVersion }));
+  const transport = url
+    ? new StreamableHTTPClientTransport(new URL(url), http)
+    : Object.assign(new StdioClientTransport(server), {
+        protocolVersion: "",
+        setProtocolVersion(/** @type {string} */ agreed) {
+          this.protocolVersion = agreed;
+        },
+      });
+  await client.connect(transport);
   /** @type {(call: Call, options: CallOptions) => Promise<unknown>} */
   const callTool = (call, options) => client.callTool(call, undefined, options);
-  return { client, revision, callTool };
+  return { client, revision: transport.protocolVersion, callTool };
 }
 
 async function connectVersion2() {
-  const { Client } = await import("@modelcontextprotocol/client");
+  const { Client, StreamableHTTPClientTransport } = await import("@modelcontextprotocol/client");
   const { StdioClientTransport } = await import("@modelcontextprotocol/client/stdio");
   const client = new Client(info, {
     capabilities,
@@ -47,7 +55,9 @@ async function connectVersion2() {
   });
   if (forms) client.setRequestHandler("elicitation/create", ask);
   client.onerror = reportFault;
-  await client.connect(new StdioClientTransport(server));
+  await client.connect(
+    url ? new StreamableHTTPClientTransport(new URL(url), http) : new StdioClientTransport(server),
+  );
   /** @type {(call: Call, options: CallOptions) => Promise<unknown>} */
   const callTool = (call, options) => client.callTool(call, options);
   return { client, revision: client.getNegotiatedProtocolVersion(), callTool };
@@ -112,5 +122,7 @@ for await (const line of createInterface({ input: process.stdin })) {
     throw new Error(`unknown order: ${order}`);
   }
 }
+// Version 1 reports it as an error that it has aborted its own GET stream.
+if (url) client.onerror = undefined;
 await client.close();
 report("closed");

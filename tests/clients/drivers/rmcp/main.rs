@@ -10,7 +10,8 @@ use rmcp::model::{
     ElicitationCapability, ProgressNotificationParam, ProtocolVersion, ServerResult, SubscriptionFilter,
 };
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt, NotificationContext, PeerRequestOptions, RequestContext};
-use rmcp::transport::TokioChildProcess;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
 use rmcp::{ClientHandler, ErrorData, RoleClient, ServiceError};
 use serde_json::{Value, from_value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -22,10 +23,6 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let setup: Value = serde_json::from_str(&env::args().nth(1).ok_or("no setup given")?)?;
     let modern = setup["modern"] == true;
     let forms = setup["forms"] == true;
-    let mut server = Command::new(from_value::<String>(setup["command"].clone())?);
-    server
-        .args(from_value::<Vec<String>>(setup["args"].clone())?)
-        .envs(from_value::<HashMap<String, String>>(setup["env"].clone())?);
     let lifecycle = if modern {
         ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] }
     } else {
@@ -33,7 +30,16 @@ async fn main() -> Result<(), Box<dyn Error>> {
     };
     let (answers, received) = mpsc::unbounded_channel();
     let reporter = Reporter { forms, answers: Mutex::new(received) };
-    let client = Arc::new(reporter.serve_with_lifecycle(TokioChildProcess::new(server)?, lifecycle).await?);
+    let client = Arc::new(if let (Some(url), Some(token)) = (setup["url"].as_str(), setup["token"].as_str()) {
+        let config = StreamableHttpClientTransportConfig::with_uri(url).auth_header(token);
+        reporter.serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), lifecycle).await?
+    } else {
+        let mut server = Command::new(from_value::<String>(setup["command"].clone())?);
+        server
+            .args(from_value::<Vec<String>>(setup["args"].clone())?)
+            .envs(from_value::<HashMap<String, String>>(setup["env"].clone())?);
+        reporter.serve_with_lifecycle(TokioChildProcess::new(server)?, lifecycle).await?
+    });
 
     if modern {
         let mut changes = client.listen(SubscriptionFilter::builder().tools_list_changed().build()).await?;
