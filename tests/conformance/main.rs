@@ -34,12 +34,13 @@ const ACCEPTED: &[(&str, &str)] = &[
 
 #[test]
 fn the_required_scenarios_of_2025_11_25_pass() {
-    assert_conforms("2025-11-25", 30, &["server-session-lifecycle"]);
+    assert_conforms("2025-11-25", 30, &["json-schema-2020-12", "server-session-lifecycle"]);
 }
 
 #[test]
 fn the_required_scenarios_of_2026_07_28_pass_and_those_of_headers_and_tasks() {
     let unscored = [
+        "json-schema-2020-12",
         "http-header-validation",
         "http-custom-header-server-validation",
         "tasks-capability-negotiation",

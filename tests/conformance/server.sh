@@ -60,7 +60,18 @@ tool_test_error_handling() {
     return 1
 }
 
-# ---- Headers ----
+# ---- Schemas and headers ----
+
+# shellcheck disable=SC2016 # These are JSON Schema's keywords.
+mcp_tool json_schema_2020_12_tool "Has the keywords of 2020-12" 'name? Who' 'phone? Their number' 'email? Their address' \
+    --entry '{"inputSchema": {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "$defs": {"address": {"$anchor": "addressDef", "type": "object"}},
+        "properties": {"address": {"$ref": "#/$defs/address"}},
+        "allOf": [{"anyOf": [{"required": ["phone"]}, {"required": ["email"]}]}],
+        "if": {"required": ["address"]}, "then": {"required": ["name"]}, "else": {"required": ["email"]},
+        "additionalProperties": false}}'
+tool_json_schema_2020_12_tool() { echo "Valid."; }
 
 mcp_tool test_header_parameter "Has an argument that a header repeats" 'region {"x-mcp-header": "Region"} Where'
 tool_test_header_parameter() { echo "In $region."; }
