@@ -83,7 +83,6 @@
 //!   record          The one format in which the shell writes to us.
 //!   request         What a script's functions ask of us.
 //!   script          What the shell says of itself when it starts a helper: settings, functions, declarations.
-//!   self_test       The Bash that `self-test` needs: its server, and a job that tells how to start one.
 //!   syntax          Bash's own syntax. No outside text reaches its parser except through `quote`.
 //!   variables       Turns JSON values into assignments to shell variables, and refuses unsafe targets.
 //! schema            JSON Schema, draft 2020-12 and draft-07: a schema is a graph of rules.
@@ -828,7 +827,7 @@ mod cli {
             use crate::dispatch::Engine;
             use crate::exec::group;
             use crate::mcp;
-            use crate::shell::self_test::{SERVER, Setup};
+            use crate::shell::TEST_SERVER;
             use crate::sys::{self, ChildSession, Poll};
             use crate::util::writer::StreamWriter;
             use crate::util::{json, text};
@@ -841,9 +840,9 @@ mod cli {
             use std::time::{Duration, Instant};
             use std::{env, io};
 
-            pub const PATIENCE: Duration = Duration::from_secs(10);
+            const PATIENCE: Duration = Duration::from_secs(10);
             /// No event announces that a process or a file has gone.
-            pub const PAUSE: Duration = Duration::from_millis(10);
+            const PAUSE: Duration = Duration::from_millis(10);
             /// The user's own settings stay away from this server.
             const INHERITED: [&str; 5] = ["PATH", "LANG", "LC_ALL", "LC_CTYPE", "MCP_CORE_FIFOS"];
 
@@ -896,30 +895,23 @@ mod cli {
             }
 
             impl<'a> Client<'a> {
-                pub fn start(
-                    engine: &'a mut Engine,
-                    setup: &Setup,
-                    folder: &Path,
-                    streams: Streams,
-                ) -> io::Result<Client<'a>> {
+                pub fn start(engine: &'a mut Engine, folder: &Path, streams: Streams) -> io::Result<Client<'a>> {
                     let tmpdir = folder.join("tmp");
                     fs::create_dir(&tmpdir)?;
-                    fs::write(folder.join("server.sh"), SERVER)?;
+                    fs::write(folder.join("server.sh"), TEST_SERVER)?;
                     let ((stdin, input), (output, stdout), (errors, stderr)) =
                         (streams.pair()?, streams.pair()?, sys::pipe()?);
-                    let mut command = Command::new(&setup.bash);
+                    let script = &engine.dispatcher.catalog.script;
+                    let mut command = Command::new(&script.bash);
                     command
                         .arg("server.sh")
-                        .arg(&setup.shim)
+                        .arg(&script.shim)
                         .current_dir(folder)
                         .stdin(stdin)
                         .stdout(stdout)
                         .stderr(stderr);
                     command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
-                    command
-                        .env("HOME", folder)
-                        .env("TMPDIR", &tmpdir)
-                        .env("MCP_CORE_BIN", &engine.dispatcher.catalog.script.helper);
+                    command.env("HOME", folder).env("TMPDIR", &tmpdir).env("MCP_CORE_BIN", &script.helper);
                     Ok(Client {
                         server: ChildSession::spawn(command)?,
                         input: Some(StreamWriter::new(input)),
@@ -1015,16 +1007,13 @@ mod cli {
 
         use crate::dispatch::Engine;
         use crate::exec::call_dir::CallDir;
-        use crate::exec::{Ending, Event, Form, JobSpec, Runner};
-        use crate::shell::STAMP;
-        use crate::shell::self_test::Setup;
-        use crate::sys::{self, Poll};
+        use crate::shell::{STAMP, Script};
+        use crate::sys;
         use crate::util::{json, text};
-        use client::{Client, Failure, PATIENCE, PAUSE, Streams};
+        use client::{Client, Failure, Streams};
         use serde_json::json;
         use std::os::unix::process::ExitStatusExt;
         use std::path::{Path, PathBuf};
-        use std::time::Instant;
         use std::{env, fs};
 
         type Check = fn(&mut Client) -> Result<(), Failure>;
@@ -1043,21 +1032,22 @@ mod cli {
             ("sandbox", Streams::Pipes, sandbox),
         ];
 
-        /// Returns 1 if a check fails.
-        pub fn run(engine: &mut Engine, setup: Result<Setup, &str>) -> u8 {
-            engine.print(format!("mcpserver_core {STAMP} on {}\n", sys::system_name()));
-            let setup = match setup {
-                Ok(setup) => setup,
-                Err(cause) => {
-                    engine.print(format!("FAILED       start: {cause}\n"));
-                    return 1;
-                }
-            };
-            let pipes = if setup.uses_fifos { "FIFOs" } else { "pipes through /proc" };
-            engine.print(format!("Bash {}, {pipes}\n", setup.bash_version));
+        /// Returns 1 if a check fails. `prefix` is how the names of our directories begin.
+        pub fn run(engine: &mut Engine, prefix: &Path, uses_fifos: bool) -> u8 {
+            let script = engine.dispatcher.catalog.script.clone();
+            let pipes = if uses_fifos { "FIFOs" } else { "pipes through /proc" };
+            engine.print(format!(
+                "mcpserver_core {STAMP} on {}\nBash {}, {pipes}\n",
+                sys::system_name(),
+                script.bash_release
+            ));
+            if let Err(error) = CallDir::bare(prefix, 0) {
+                engine.print(format!("{:13}start: cannot write to TMPDIR: {}\n", "FAILED", text::reason(&error)));
+                return 1;
+            }
             let mut status = 0;
             for (name, streams, check) in CHECKS {
-                let (verdict, cause) = match try_server(engine, &setup, streams, check) {
+                let (verdict, cause) = match try_server(engine, prefix, streams, check) {
                     _ if engine.dispatcher.is_stopping() => return 1,
                     Ok(()) => ("ok", String::new()),
                     Err(Failure::Unavailable(cause)) => ("unavailable", format!(": {cause}")),
@@ -1066,39 +1056,15 @@ mod cli {
                         ("FAILED", format!(": {cause}"))
                     }
                 };
-                let cause = without_paths(cause, &setup, &engine.dispatcher.catalog.script.helper).replace('\n', " | ");
+                let cause = without_paths(cause, prefix, &script).replace('\n', " | ");
                 engine.print(format!("{verdict:13}{name}{}\n", text::clip(&cause, 500)));
             }
             status
         }
 
-        /// Runs a job of ours in the script's shell, past its hooks.
-        pub fn find_setup(runner: &mut Runner) -> Result<Setup, &'static str> {
-            let (command, code) = Setup::job();
-            let spec = JobSpec::new("self-test".into(), command);
-            let id = runner.start(JobSpec { arguments: code.into(), splits_stderr: true, stdout: Form::Bytes, ..spec });
-            let deadline = Instant::now() + PATIENCE;
-            while Instant::now() < deadline && !runner.has_lost_shell() {
-                if let Some((_, Event::Ended(outcome))) = runner.advance().pop() {
-                    return outcome.stdout.whole().and_then(Setup::decode).ok_or(match outcome.ending {
-                        Ending::NotRun(_) => "no call can start; is TMPDIR a folder that you can write to?",
-                        _ => "a first job gave the wrong output",
-                    });
-                }
-                let mut poll = Poll::new();
-                runner.watch_shell(&mut poll);
-                runner.watch(&mut poll);
-                poll.until(Some(Instant::now() + PAUSE));
-                poll.sleep();
-                runner.receive(&poll);
-            }
-            runner.cancel(id, "self-test");
-            Err("a first job did not end")
-        }
-
-        fn try_server(engine: &mut Engine, setup: &Setup, streams: Streams, check: Check) -> Result<(), Failure> {
-            let folder = CallDir::bare(&setup.prefix, 0)?;
-            let mut client = Client::start(engine, setup, &folder.path, streams)?;
+        fn try_server(engine: &mut Engine, prefix: &Path, streams: Streams, check: Check) -> Result<(), Failure> {
+            let folder = CallDir::bare(prefix, 0)?;
+            let mut client = Client::start(engine, &folder.path, streams)?;
             let greeting = json!({
                 "protocolVersion": "2025-06-18",
                 "capabilities": {"elicitation": {}},
@@ -1197,8 +1163,8 @@ mod cli {
         }
 
         /// Hides each path that the server was given, or that leads to one. Any of them may hold a user's name.
-        fn without_paths(mut report: String, setup: &Setup, helper: &Path) -> String {
-            let mut given: Vec<_> = [&setup.prefix, &setup.bash, &setup.shim, helper].map(PathBuf::from).into();
+        fn without_paths(mut report: String, prefix: &Path, script: &Script) -> String {
+            let mut given: Vec<_> = [prefix, &script.bash, &script.shim, &script.helper].map(PathBuf::from).into();
             given.iter_mut().for_each(|file| _ = file.pop());
             given.extend(
                 ["HOME", "PATH"]
@@ -9719,7 +9685,8 @@ mod exec {
                     Reply::Refused => json!({"refused": true}),
                     Reply::Failed(cause) => json!({"failed": cause}),
                 };
-                // If the file cannot be written, the asker finds no results in it.
+                // A new file, since ext4 sends a truncated one to the disk. Without it, the asker fails.
+                let _ = fs::remove_file(&self.file);
                 let _ = fs::write(&self.file, json::text(&reply));
                 let _ = self.fifo.write(b"!");
             }
@@ -10217,7 +10184,7 @@ mod exec {
             /// How the names of our directories begin.
             pub prefix: PathBuf,
             /// Otherwise the shell opens our pipes directly.
-            pub(super) uses_fifos: bool,
+            pub uses_fifos: bool,
             /// For `mcp_state_dir`. It goes before the lifeline, whose end lets the shell exit.
             _state_dir: CallDir,
             lifeline: Option<File>,
@@ -10932,7 +10899,7 @@ _mcp_describe() {
     [[ -p $_mcp_path ]] || { _mcp_drop_lifeline; builtin return 0; }
     {
         builtin printf '%s\0' "${_mcp_record[@]}" '' script "mode=$_mcp_mode" "path=$0" "helper=$_mcp_helper" \
-            "file=$_mcp_script" "jobs=$_mcp_lifeline" \
+            "file=$_mcp_script" "shim=$_mcp_shim" "shell=${BASH-}" "release=${BASH_VERSION-}" "jobs=$_mcp_lifeline" \
             "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 4))" "call_dir=${_mcp_call_dir-}" \
             "notices=${_mcp_fds[4]}" "requests=${_mcp_fds[5]}" "answers=${_mcp_fds[6]}" "tickets=${_mcp_fds[7]}" \
             "current_dir=$PWD" "start_dir=${_mcp_start_dir:-$PWD}" "unwritable=${_mcp_unwritable-}" "words=$#" "$@"
@@ -11676,6 +11643,10 @@ _mcp_on_error() {
             /// Its `$0`.
             pub path: String,
             pub helper: PathBuf,
+            pub shim: PathBuf,
+            pub bash: PathBuf,
+            /// Its `BASH_VERSION`.
+            pub bash_release: String,
             /// Its `MCP_*` variables, as fields.
             pub settings: Record,
             pub declarations: Vec<Declaration>,
@@ -11757,6 +11728,9 @@ _mcp_on_error() {
                     operands: script.word_texts(),
                     path: script.text("path").into(),
                     helper: script.path("helper").unwrap_or_default(),
+                    shim: script.path("shim").unwrap_or_default(),
+                    bash: script.path("shell").unwrap_or_default(),
+                    bash_release: script.text("release").into(),
                     declarations: records.iter().map(declaration).collect(),
                     exit_trap: Some(script.bytes("exit_trap")).filter(is_set).map(Vec::from),
                     outer_call_dir: script
@@ -11814,84 +11788,6 @@ _mcp_on_error() {
 
             pub fn get(&self, name: &str) -> Option<&Attributes> {
                 self.0.get(name)
-            }
-        }
-    }
-
-    pub mod self_test {
-        //! The Bash that `self-test` needs: its server, and a job that tells how to start one.
-
-        use super::Command;
-        use std::ffi::OsStr;
-        use std::os::unix::ffi::OsStrExt;
-        use std::path::PathBuf;
-
-        pub const SERVER: &str = r##"# shellcheck shell=bash disable=SC1090
-# The server that `self-test` tries. Its argument is the shim, and it runs in a folder of its own.
-
-source "$1"
-
-mcp_tool shout 'Reads and writes JSON around a program' 'text What to shout'
-tool_shout() {
-    local text
-    mcp_args "$1" text
-    mcp_json loud="$(printf %s "$text" | LC_ALL=C tr '[:lower:]' '[:upper:]')"
-}
-
-mcp_tool ask 'Asks a question'
-tool_ask() { mcp_confirm 'Go on?' && echo confirmed; }
-
-mcp_tool hold 'Makes files and two children, one in a process group of its own, and names those'
-tool_hold() {
-    : >"$MCP_CALL_TMPDIR/held"
-    : >"$(mcp_state_dir)/held"
-    sleep 60 &
-    local first=$!
-    set -m
-    sleep 60 &
-    mcp_progress 1 2 "$first $! $MCP_CALL_TMPDIR"
-    wait
-}
-
-mcp_tool confine 'Reads and writes in the sandbox'
-tool_confine() {
-    echo open >open
-    echo secret >secret
-    mcp_sandbox --read open -- cat open
-    if mcp_sandbox --read open -- cat secret 2>/dev/null; then echo 'it read a file that it was not given'; fi
-    if mcp_sandbox --read open -- tee open </dev/null 2>/dev/null; then echo 'it wrote a file given for reading'; fi
-}
-
-run_mcp_server
-"##;
-
-        /// What the script's own shell runs on.
-        pub struct Setup {
-            pub bash: PathBuf,
-            pub bash_version: String,
-            pub shim: PathBuf,
-            /// How the names of our directories begin.
-            pub prefix: PathBuf,
-            pub uses_fifos: bool,
-        }
-
-        impl Setup {
-            /// The command and the argument of a job that prints what `decode` takes.
-            pub fn job() -> (Command, &'static str) {
-                let code = r#"builtin printf '%s\0' "$BASH" "$BASH_VERSION" "$_mcp_shim" "$_mcp_prefix" "$_mcp_path""#;
-                (Command::Function("eval".into()), code)
-            }
-
-            pub fn decode(output: &[u8]) -> Option<Setup> {
-                let fields: Vec<_> = output.split(|byte| *byte == 0).map(OsStr::from_bytes).collect();
-                let [bash, version, shim, prefix, control_pipe, _] = fields[..] else { return None };
-                Some(Setup {
-                    bash: bash.into(),
-                    bash_version: version.to_string_lossy().into(),
-                    shim: shim.into(),
-                    prefix: prefix.into(),
-                    uses_fifos: !control_pipe.as_bytes().starts_with(b"/proc/"),
-                })
             }
         }
     }
@@ -12262,7 +12158,47 @@ run_mcp_server
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.2.0", "+3011520144");
+    pub const STAMP: &str = concat!("0.2.0", "+2915027260");
+
+    /// The server that `self-test` tries.
+    pub const TEST_SERVER: &str = r##"# shellcheck shell=bash disable=SC1090
+# The server that `self-test` tries. Its argument is the shim, and it runs in a folder of its own.
+
+source "$1"
+
+mcp_tool shout 'Reads and writes JSON around a program' 'text What to shout'
+tool_shout() {
+    local text
+    mcp_args "$1" text
+    mcp_json loud="$(printf %s "$text" | LC_ALL=C tr '[:lower:]' '[:upper:]')"
+}
+
+mcp_tool ask 'Asks a question'
+tool_ask() { mcp_confirm 'Go on?' && echo confirmed; }
+
+mcp_tool hold 'Makes files and two children, one in a process group of its own, and names those'
+tool_hold() {
+    : >"$MCP_CALL_TMPDIR/held"
+    : >"$(mcp_state_dir)/held"
+    sleep 60 &
+    local first=$!
+    set -m
+    sleep 60 &
+    mcp_progress 1 2 "$first $! $MCP_CALL_TMPDIR"
+    wait
+}
+
+mcp_tool confine 'Reads and writes in the sandbox'
+tool_confine() {
+    echo open >open
+    echo secret >secret
+    mcp_sandbox --read open -- cat open
+    if mcp_sandbox --read open -- cat secret 2>/dev/null; then echo 'it read a file that it was not given'; fi
+    if mcp_sandbox --read open -- tee open </dev/null 2>/dev/null; then echo 'it wrote a file given for reading'; fi
+}
+
+run_mcp_server
+"##;
 
     /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
     const MAX_INLINE: usize = 1024;
@@ -12284,7 +12220,9 @@ run_mcp_server
     /// Returns the file's path, quoted.
     fn write_file(folder: &Path, name: &str, content: &[u8]) -> io::Result<String> {
         let path = folder.join(name);
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?.write_all(content)?;
+        // ext4 would send a truncated file to the disk.
+        let _ = std::fs::remove_file(&path);
+        File::options().write(true).create_new(true).mode(0o600).open(&path)?.write_all(content)?;
         Ok(syntax::quote_path(&path))
     }
 }
@@ -16817,9 +16755,8 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
     }
     let outer_call_dir = script.outer_call_dir.as_deref().filter(|path| call_dir::is_named_like_one(path));
     let _marker = outer_call_dir.and_then(|call_dir| Marker::place(call_dir, &shell.prefix));
-    let mut runner = Runner::new(shell, script.clone(), session, catalog.settings.max_parallel);
-    let is_self_test = script.mode == Mode::Cli && script.operands == ["self-test"];
-    let test_setup = is_self_test.then(|| cli::self_test::find_setup(&mut runner));
+    let (prefix, uses_fifos) = (shell.prefix.clone(), shell.uses_fifos);
+    let runner = Runner::new(shell, script.clone(), session, catalog.settings.max_parallel);
     let mut engine = Engine::new(Dispatcher::new(catalog, runner), stdout, signals);
     let first = operand(0).unwrap_or_default();
     let status = match &script.mode {
@@ -16827,10 +16764,8 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
             mcp::serve(&mut engine);
             0
         }
-        Mode::Cli => match test_setup {
-            Some(setup) => cli::self_test::run(&mut engine, setup),
-            None => cli::commands::run(&mut engine),
-        },
+        Mode::Cli if script.operands == ["self-test"] => cli::self_test::run(&mut engine, &prefix, uses_fifos),
+        Mode::Cli => cli::commands::run(&mut engine),
         Mode::ProcessRequest => cli::functions::process_request(&mut engine, first),
         Mode::Validate => cli::functions::validate(&mut engine, first, operand(1).unwrap_or_default()),
         Mode::Handle(method) => cli::functions::handle(&mut engine, method, first, operand(1)),

@@ -86,9 +86,8 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
     }
     let outer_call_dir = script.outer_call_dir.as_deref().filter(|path| call_dir::is_named_like_one(path));
     let _marker = outer_call_dir.and_then(|call_dir| Marker::place(call_dir, &shell.prefix));
-    let mut runner = Runner::new(shell, script.clone(), session, catalog.settings.max_parallel);
-    let is_self_test = script.mode == Mode::Cli && script.operands == ["self-test"];
-    let test_setup = is_self_test.then(|| cli::self_test::find_setup(&mut runner));
+    let (prefix, uses_fifos) = (shell.prefix.clone(), shell.uses_fifos);
+    let runner = Runner::new(shell, script.clone(), session, catalog.settings.max_parallel);
     let mut engine = Engine::new(Dispatcher::new(catalog, runner), stdout, signals);
     let first = operand(0).unwrap_or_default();
     let status = match &script.mode {
@@ -96,10 +95,8 @@ fn run_engine(stdout: &str, tmpdir: &Path) -> io::Result<u8> {
             mcp::serve(&mut engine);
             0
         }
-        Mode::Cli => match test_setup {
-            Some(setup) => cli::self_test::run(&mut engine, setup),
-            None => cli::commands::run(&mut engine),
-        },
+        Mode::Cli if script.operands == ["self-test"] => cli::self_test::run(&mut engine, &prefix, uses_fifos),
+        Mode::Cli => cli::commands::run(&mut engine),
         Mode::ProcessRequest => cli::functions::process_request(&mut engine, first),
         Mode::Validate => cli::functions::validate(&mut engine, first, operand(1).unwrap_or_default()),
         Mode::Handle(method) => cli::functions::handle(&mut engine, method, first, operand(1)),

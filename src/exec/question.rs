@@ -83,7 +83,8 @@ impl Asker {
             Reply::Refused => json!({"refused": true}),
             Reply::Failed(cause) => json!({"failed": cause}),
         };
-        // If the file cannot be written, the asker finds no results in it.
+        // A new file, since ext4 sends a truncated one to the disk. Without it, the asker fails.
+        let _ = fs::remove_file(&self.file);
         let _ = fs::write(&self.file, json::text(&reply));
         let _ = self.fifo.write(b"!");
     }

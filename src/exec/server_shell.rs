@@ -19,7 +19,7 @@ pub struct ServerShell {
     /// How the names of our directories begin.
     pub prefix: PathBuf,
     /// Otherwise the shell opens our pipes directly.
-    pub(super) uses_fifos: bool,
+    pub uses_fifos: bool,
     /// For `mcp_state_dir`. It goes before the lifeline, whose end lets the shell exit.
     _state_dir: CallDir,
     lifeline: Option<File>,

@@ -10,7 +10,6 @@ mod order;
 mod record;
 mod request;
 mod script;
-pub mod self_test;
 mod syntax;
 pub mod variables;
 
@@ -31,6 +30,9 @@ use std::path::Path;
 /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
 pub const STAMP: &str = concat!(env!("CARGO_PKG_VERSION"), "+@WIRE@");
 
+/// The server that `self-test` tries.
+pub const TEST_SERVER: &str = include_str!("self_test.sh");
+
 /// Longer code goes by file: a message must fit in the smallest pipe, and Bash 3.2 reads a pipe a byte at a time.
 const MAX_INLINE: usize = 1024;
 
@@ -47,6 +49,8 @@ fn shorten(code: String, most: usize, folder: &Path, name: &str) -> io::Result<S
 /// Returns the file's path, quoted.
 fn write_file(folder: &Path, name: &str, content: &[u8]) -> io::Result<String> {
     let path = folder.join(name);
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?.write_all(content)?;
+    // ext4 would send a truncated file to the disk.
+    let _ = std::fs::remove_file(&path);
+    File::options().write(true).create_new(true).mode(0o600).open(&path)?.write_all(content)?;
     Ok(syntax::quote_path(&path))
 }

@@ -17,6 +17,10 @@ pub struct Script {
     /// Its `$0`.
     pub path: String,
     pub helper: PathBuf,
+    pub shim: PathBuf,
+    pub bash: PathBuf,
+    /// Its `BASH_VERSION`.
+    pub bash_release: String,
     /// Its `MCP_*` variables, as fields.
     pub settings: Record,
     pub declarations: Vec<Declaration>,
@@ -98,6 +102,9 @@ impl Script {
             operands: script.word_texts(),
             path: script.text("path").into(),
             helper: script.path("helper").unwrap_or_default(),
+            shim: script.path("shim").unwrap_or_default(),
+            bash: script.path("shell").unwrap_or_default(),
+            bash_release: script.text("release").into(),
             declarations: records.iter().map(declaration).collect(),
             exit_trap: Some(script.bytes("exit_trap")).filter(is_set).map(Vec::from),
             outer_call_dir: script

@@ -42,7 +42,7 @@ _mcp_describe() {
     [[ -p $_mcp_path ]] || { _mcp_drop_lifeline; builtin return 0; }
     {
         builtin printf '%s\0' "${_mcp_record[@]}" '' script "mode=$_mcp_mode" "path=$0" "helper=$_mcp_helper" \
-            "file=$_mcp_script" "jobs=$_mcp_lifeline" \
+            "file=$_mcp_script" "shim=$_mcp_shim" "shell=${BASH-}" "release=${BASH_VERSION-}" "jobs=$_mcp_lifeline" \
             "bash=$_mcp_bash" "flags=$_mcp_flags" "scopes=$((${#FUNCNAME[@]} - 4))" "call_dir=${_mcp_call_dir-}" \
             "notices=${_mcp_fds[4]}" "requests=${_mcp_fds[5]}" "answers=${_mcp_fds[6]}" "tickets=${_mcp_fds[7]}" \
             "current_dir=$PWD" "start_dir=${_mcp_start_dir:-$PWD}" "unwritable=${_mcp_unwritable-}" "words=$#" "$@"

@@ -3,7 +3,7 @@
 use crate::dispatch::Engine;
 use crate::exec::group;
 use crate::mcp;
-use crate::shell::self_test::{SERVER, Setup};
+use crate::shell::TEST_SERVER;
 use crate::sys::{self, ChildSession, Poll};
 use crate::util::writer::StreamWriter;
 use crate::util::{json, text};
@@ -16,9 +16,9 @@ use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
-pub const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(10);
 /// No event announces that a process or a file has gone.
-pub const PAUSE: Duration = Duration::from_millis(10);
+const PAUSE: Duration = Duration::from_millis(10);
 /// The user's own settings stay away from this server.
 const INHERITED: [&str; 5] = ["PATH", "LANG", "LC_ALL", "LC_CTYPE", "MCP_CORE_FIFOS"];
 
@@ -69,18 +69,16 @@ pub struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub fn start(engine: &'a mut Engine, setup: &Setup, folder: &Path, streams: Streams) -> io::Result<Client<'a>> {
+    pub fn start(engine: &'a mut Engine, folder: &Path, streams: Streams) -> io::Result<Client<'a>> {
         let tmpdir = folder.join("tmp");
         fs::create_dir(&tmpdir)?;
-        fs::write(folder.join("server.sh"), SERVER)?;
+        fs::write(folder.join("server.sh"), TEST_SERVER)?;
         let ((stdin, input), (output, stdout), (errors, stderr)) = (streams.pair()?, streams.pair()?, sys::pipe()?);
-        let mut command = Command::new(&setup.bash);
-        command.arg("server.sh").arg(&setup.shim).current_dir(folder).stdin(stdin).stdout(stdout).stderr(stderr);
+        let script = &engine.dispatcher.catalog.script;
+        let mut command = Command::new(&script.bash);
+        command.arg("server.sh").arg(&script.shim).current_dir(folder).stdin(stdin).stdout(stdout).stderr(stderr);
         command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
-        command
-            .env("HOME", folder)
-            .env("TMPDIR", &tmpdir)
-            .env("MCP_CORE_BIN", &engine.dispatcher.catalog.script.helper);
+        command.env("HOME", folder).env("TMPDIR", &tmpdir).env("MCP_CORE_BIN", &script.helper);
         Ok(Client {
             server: ChildSession::spawn(command)?,
             input: Some(StreamWriter::new(input)),

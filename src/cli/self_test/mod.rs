@@ -4,16 +4,13 @@ mod client;
 
 use crate::dispatch::Engine;
 use crate::exec::call_dir::CallDir;
-use crate::exec::{Ending, Event, Form, JobSpec, Runner};
-use crate::shell::STAMP;
-use crate::shell::self_test::Setup;
-use crate::sys::{self, Poll};
+use crate::shell::{STAMP, Script};
+use crate::sys;
 use crate::util::{json, text};
-use client::{Client, Failure, PATIENCE, PAUSE, Streams};
+use client::{Client, Failure, Streams};
 use serde_json::json;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 use std::{env, fs};
 
 type Check = fn(&mut Client) -> Result<(), Failure>;
@@ -32,21 +29,18 @@ const CHECKS: [(&str, Streams, Check); 10] = [
     ("sandbox", Streams::Pipes, sandbox),
 ];
 
-/// Returns 1 if a check fails.
-pub fn run(engine: &mut Engine, setup: Result<Setup, &str>) -> u8 {
-    engine.print(format!("mcpserver_core {STAMP} on {}\n", sys::system_name()));
-    let setup = match setup {
-        Ok(setup) => setup,
-        Err(cause) => {
-            engine.print(format!("FAILED       start: {cause}\n"));
-            return 1;
-        }
-    };
-    let pipes = if setup.uses_fifos { "FIFOs" } else { "pipes through /proc" };
-    engine.print(format!("Bash {}, {pipes}\n", setup.bash_version));
+/// Returns 1 if a check fails. `prefix` is how the names of our directories begin.
+pub fn run(engine: &mut Engine, prefix: &Path, uses_fifos: bool) -> u8 {
+    let script = engine.dispatcher.catalog.script.clone();
+    let pipes = if uses_fifos { "FIFOs" } else { "pipes through /proc" };
+    engine.print(format!("mcpserver_core {STAMP} on {}\nBash {}, {pipes}\n", sys::system_name(), script.bash_release));
+    if let Err(error) = CallDir::bare(prefix, 0) {
+        engine.print(format!("{:13}start: cannot write to TMPDIR: {}\n", "FAILED", text::reason(&error)));
+        return 1;
+    }
     let mut status = 0;
     for (name, streams, check) in CHECKS {
-        let (verdict, cause) = match try_server(engine, &setup, streams, check) {
+        let (verdict, cause) = match try_server(engine, prefix, streams, check) {
             _ if engine.dispatcher.is_stopping() => return 1,
             Ok(()) => ("ok", String::new()),
             Err(Failure::Unavailable(cause)) => ("unavailable", format!(": {cause}")),
@@ -55,39 +49,15 @@ pub fn run(engine: &mut Engine, setup: Result<Setup, &str>) -> u8 {
                 ("FAILED", format!(": {cause}"))
             }
         };
-        let cause = without_paths(cause, &setup, &engine.dispatcher.catalog.script.helper).replace('\n', " | ");
+        let cause = without_paths(cause, prefix, &script).replace('\n', " | ");
         engine.print(format!("{verdict:13}{name}{}\n", text::clip(&cause, 500)));
     }
     status
 }
 
-/// Runs a job of ours in the script's shell, past its hooks.
-pub fn find_setup(runner: &mut Runner) -> Result<Setup, &'static str> {
-    let (command, code) = Setup::job();
-    let spec = JobSpec::new("self-test".into(), command);
-    let id = runner.start(JobSpec { arguments: code.into(), splits_stderr: true, stdout: Form::Bytes, ..spec });
-    let deadline = Instant::now() + PATIENCE;
-    while Instant::now() < deadline && !runner.has_lost_shell() {
-        if let Some((_, Event::Ended(outcome))) = runner.advance().pop() {
-            return outcome.stdout.whole().and_then(Setup::decode).ok_or(match outcome.ending {
-                Ending::NotRun(_) => "no call can start; is TMPDIR a folder that you can write to?",
-                _ => "a first job gave the wrong output",
-            });
-        }
-        let mut poll = Poll::new();
-        runner.watch_shell(&mut poll);
-        runner.watch(&mut poll);
-        poll.until(Some(Instant::now() + PAUSE));
-        poll.sleep();
-        runner.receive(&poll);
-    }
-    runner.cancel(id, "self-test");
-    Err("a first job did not end")
-}
-
-fn try_server(engine: &mut Engine, setup: &Setup, streams: Streams, check: Check) -> Result<(), Failure> {
-    let folder = CallDir::bare(&setup.prefix, 0)?;
-    let mut client = Client::start(engine, setup, &folder.path, streams)?;
+fn try_server(engine: &mut Engine, prefix: &Path, streams: Streams, check: Check) -> Result<(), Failure> {
+    let folder = CallDir::bare(prefix, 0)?;
+    let mut client = Client::start(engine, &folder.path, streams)?;
     let greeting = json!({
         "protocolVersion": "2025-06-18",
         "capabilities": {"elicitation": {}},
@@ -182,8 +152,8 @@ fn expect(actual: &str, expected: &str) -> Result<(), Failure> {
 }
 
 /// Hides each path that the server was given, or that leads to one. Any of them may hold a user's name.
-fn without_paths(mut report: String, setup: &Setup, helper: &Path) -> String {
-    let mut given: Vec<_> = [&setup.prefix, &setup.bash, &setup.shim, helper].map(PathBuf::from).into();
+fn without_paths(mut report: String, prefix: &Path, script: &Script) -> String {
+    let mut given: Vec<_> = [prefix, &script.bash, &script.shim, &script.helper].map(PathBuf::from).into();
     given.iter_mut().for_each(|file| _ = file.pop());
     given.extend(
         ["HOME", "PATH"].iter().filter_map(env::var_os).flat_map(|list| Vec::from_iter(env::split_paths(&list))),
