@@ -127,7 +127,12 @@ fn the_scripts_exit_trap_gets_two_seconds() {
     timed.server.receive();
     timed.server.close_input();
     timed.scratch.await_line("trapped");
-    // The helper that times the trap may still be starting, so one of the two steps is what counts for it.
+    // The helper that times the trap has read the clock once it sleeps.
+    wait_until("the trap is timed", || {
+        let read = |pid, name| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default();
+        let is_timing = |pid| read(pid, "cmdline").contains("\0expire\0") && read(pid, "stat").contains(") S ");
+        !cfg!(target_os = "linux") || timed.scratch.processes().into_iter().any(is_timing)
+    });
     let clock = std::fs::File::create(timed.scratch.path.join("clock")).unwrap();
     clock.set_len(1999).unwrap();
     timed.scratch.write("go", "");
@@ -135,4 +140,23 @@ fn the_scripts_exit_trap_gets_two_seconds() {
     assert!(!timed.server.stderr().contains("killed"));
     clock.set_len(3999).unwrap();
     timed.server.await_stderr("EXIT trap was killed after 2 s");
+}
+
+#[test]
+fn the_lanes_of_a_burst_end_after_ten_idle_seconds() {
+    let (mut timed, _) = Timed::call(
+        "MCP_MAX_PARALLEL=4; tool_t() { echo $$ >pid; }
+        MCP_TOOLS_LIST_FILE=$PWD/tools.json; mcp_tool slow S --read-only; tool_slow() { echo >>started; await go; }",
+    );
+    timed.server.receive();
+    (2..6).for_each(|id| timed.server.send(call_line(id, "slow", json!({}))));
+    wait_until("all run", || timed.scratch.read("started").len() == 4);
+    timed.scratch.write("go", "");
+    (2..6).for_each(|_| _ = timed.server.receive());
+    // The shell and the helper, and each lane with its worker.
+    timed.set(9999);
+    wait_until("four lanes are kept", || timed.scratch.processes().len() >= 2 + 2 * 4);
+    timed.set(10_000);
+    wait_until("one lane is left", || timed.scratch.processes().len() == 2 + 2);
+    assert_eq!(timed.server.text("t", json!({})), "");
 }
