@@ -16669,9 +16669,13 @@ mod sys {
 
     /// 128 bits that nobody can guess, in hexadecimal.
     pub fn secret() -> String {
+        // The libc crate does not declare this for musl, which has it.
+        unsafe extern "C" {
+            fn getentropy(buffer: *mut libc::c_void, length: usize) -> c_int;
+        }
         let mut bytes = [0_u8; 16];
         // SAFETY: the pointer and the length are those of `bytes`.
-        let status = unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), bytes.len()) };
+        let status = unsafe { getentropy(bytes.as_mut_ptr().cast(), bytes.len()) };
         assert_eq!(status, 0, "the system gives no random bytes");
         format!("{:032x}", u128::from_le_bytes(bytes))
     }
