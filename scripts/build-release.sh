@@ -1,58 +1,104 @@
 #!/usr/bin/env bash
-# Builds this machine's release binary, mcpserver_core-<os>-<arch>, into a
-# folder (default: target/dist) and writes SHA256SUMS for all binaries there.
-# On Linux it is static, so that it runs on glibc and musl systems alike.
+# Builds release binaries, named <program>-<os>-<arch>, into a folder (default:
+# target/dist) and writes SHA256SUMS for all binaries there. Those for Linux are
+# static, so that they run on glibc and musl systems alike. --all builds a whole
+# release, the same bytes each time; without it, only this machine's helper.
 
 # shellcheck source=vendor.sh
 source "$(dirname "$0")/vendor.sh"
 
+# Plugins commit a copy of each released helper.
 MAX_BYTES=2000000
+USAGE='usage: build-release.sh [--all] [OUT_DIR]'
 
-# Static glibc takes nearly half of MAX_BYTES, so the rest is built for size, from a
-# copy of the source without backtraces.
-use_static_glibc() {
-    project=$target_dir/static-glibc
-    mkdir -p "$project"
-    cp "$root"/Cargo.{toml,lock} "$project"
-    cat "$root/mcpserver_core.rs" "$root/scripts/static-glibc/no-backtraces.rs" >"$project/mcpserver_core.rs"
-    export CARGO_PROFILE_RELEASE_OPT_LEVEL=z
-    # muldefs lets our _Unwind_Backtrace stand beside libgcc's.
-    link_flags=('-Clink-arg=-Wl,-z,muldefs,--no-eh-frame-hdr'
-        "-Clink-arg=-T$root/scripts/static-glibc/no-unwind-tables.ld")
+root=$(cd "$(dirname "$0")/.." && pwd -P)
+tools=${MCP_RELEASE_TOOLS:-$root/target/release-tools}
+target_dir=${CARGO_TARGET_DIR:-$root/target}
+link_flag=''
+
+main() {
+    local mode='' host
+    [[ $1 != --all ]] || { mode=$1 && shift; }
+    [[ $# -le 1 && $1 != -* ]] || die "$USAGE"
+    out=${1:-$root/target/dist}
+
+    if [[ $mode == --all ]]; then
+        use_pinned_tools || die '--all needs the pinned toolchain; run scripts/install-release-tools.sh'
+        build mcpserver_core "$root" "${PLATFORMS[@]}"
+        check_sizes
+    else
+        host=$(platform_name "$(uname -s)-$(uname -m)")
+        has_std "$(target_of "$host")" || use_pinned_tools ||
+            die "Rust lacks a target; run 'rustup target add $(target_of "$host")' or scripts/install-release-tools.sh"
+        build mcpserver_core "$root" "$host"
+    fi
+    write_checksums
 }
 
-[[ $# -le 1 && $1 != -* ]] || die 'usage: build-release.sh [OUT_DIR]'
-root=$(cd "$(dirname "$0")/.." && pwd)
-out=${1:-$root/target/dist}
-target_dir=${CARGO_TARGET_DIR:-$root/target}
-project=$root
+target_of() {
+    case $1 in
+        linux-*) echo "${1#*-}-unknown-linux-musl" ;;
+        darwin-*) echo "${1#*-}-apple-darwin" ;;
+    esac
+}
 
-target=$(rustc -vV | sed -n 's/^host: //p')
-arch=${target%%-*}
-platform=$(platform_name "$(uname -s)-$arch")
+has_std() {
+    [[ -d $(rustc --print target-libdir --target "$1") ]]
+}
 
-# Panic messages hold the paths of dependencies; keep the builder's home out.
-flags=("--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo")
-link_flags=()
-if [[ $platform == linux-* ]]; then
-    flags+=(-Ctarget-feature=+crt-static)
-    musl=$arch-unknown-linux-musl
-    if [[ -d $(rustc --print target-libdir --target "$musl") ]]; then target=$musl; else use_static_glibc; fi
-fi
+use_pinned_tools() {
+    cmp -s "$root/scripts/release-tools.txt" "$tools/installed.txt" || return
+    tools=$(cd "$tools" && pwd -P)
+    # These would change the bytes.
+    unset "${!CARGO_PROFILE_@}" "${!CARGO_BUILD_RUST@}" "${!RUSTC@}" CARGO_INCREMENTAL
+    export PATH=$tools/rust/bin:$tools/zig/bin:$PATH CARGO_ZIGBUILD_ZIG_COMMAND=$tools/zig/ziglang/zig
+    # Zig's own linker for macOS would leave the pointers to thread-local variables unaligned.
+    export SDKROOT=$tools/macos-sdk CARGO_TARGET_{AARCH64,X86_64}_APPLE_DARWIN_LINKER=rust-lld
+    # The linker makes a UUID from its output, before that is stripped of the paths of debug files.
+    link_flag=-Clink-arg=-S
+}
 
-CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && printf '%s' "${flags[*]}") \
-    cargo rustc --release --locked --bin mcpserver_core --manifest-path "$project/Cargo.toml" \
-    --target "$target" --target-dir "$target_dir" -- "${link_flags[@]}"
+# build PROGRAM CRATE_DIR PLATFORM...
+build() {
+    local program=$1 crate=$2 platform target with_std=() without_std=()
+    shift 2
+    for platform; do
+        target=$(target_of "$platform")
+        if has_std "$target"; then with_std+=(--target "$target"); else without_std+=(--target "$target"); fi
+    done
+    ((${#with_std[@]} == 0)) || run_cargo "$crate" "$link_flag" cargo build "${with_std[@]}"
+    # Zig brings musl. With no features, std has no code for backtraces, which a stripped binary has no names for.
+    ((${#without_std[@]} == 0)) || RUSTC_BOOTSTRAP=1 run_cargo "$crate" -Clink-self-contained=no \
+        cargo-zigbuild zigbuild -Zbuild-std=std,panic_abort -Zbuild-std-features= "${without_std[@]}"
+    mkdir -p -- "$out"
+    for platform; do
+        install -m 755 -- "$target_dir/$(target_of "$platform")/release/$program" "$out/$program-$platform"
+        wc -c -- "$out/$program-$platform"
+    done
+}
 
-binary=$target_dir/$target/release/mcpserver_core
-bytes=$(($(wc -c <"$binary")))
-((bytes <= MAX_BYTES)) || die "$binary has $bytes bytes; the limit is $MAX_BYTES"
-built=$("$binary" --version)
+# run_cargo CRATE_DIR RUSTC_FLAG COMMAND...
+run_cargo() {
+    # Panic messages hold the paths of sources. Without these, they would differ by machine.
+    local flags=("--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
+        "--remap-path-prefix=$(rustc --print sysroot)=rust" ${2:+"$2"})
+    CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && printf '%s' "${flags[*]}") MACOSX_DEPLOYMENT_TARGET=11.0 \
+        "${@:3}" --release --locked --manifest-path "$1/Cargo.toml" --target-dir "$target_dir"
+}
 
-mkdir -p -- "$out"
-install -m 755 -- "$binary" "$out/mcpserver_core-$platform"
-for file in "$out"/mcpserver_core-*; do
-    hash=$(sha256_of "$file")
-    printf '%s  %s\n' "$hash" "${file##*/}"
-done >"$out/$CHECKSUMS"
-printf '%s\n' "$out/mcpserver_core-$platform: $built for $target, $bytes bytes"
+check_sizes() {
+    local file
+    for file in "$out"/mcpserver_core-*; do
+        (($(wc -c <"$file") <= MAX_BYTES)) || die "$file is over the limit of $MAX_BYTES bytes"
+    done
+}
+
+write_checksums() {
+    local file hash
+    for file in "$out"/mcpserver_*-*; do
+        hash=$(sha256_of "$file")
+        printf '%s  %s\n' "$hash" "${file##*/}"
+    done >"$out/$CHECKSUMS"
+}
+
+main "$@"

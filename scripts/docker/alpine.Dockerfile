@@ -1,12 +1,22 @@
-# A server on Alpine. Build it from the repository's root; see docs/platforms.md.
+# A server on Alpine. See docs/platforms.md.
 ARG BASE_IMAGE=alpine:3
 ARG RUST_IMAGE=rust:1-alpine
+# A folder of the build context that vendor.sh has filled. With it, nothing is compiled.
+ARG VENDOR_DIR
 
-FROM ${RUST_IMAGE} AS build
+FROM ${RUST_IMAGE} AS rust
 RUN apk add --no-cache bash musl-dev
 WORKDIR /src
 COPY . .
-RUN scripts/build-release.sh /dist
+
+FROM rust AS build
+RUN scripts/build-release.sh /dist && cp shim/mcpserver_core.sh /dist
+
+FROM scratch AS build-vendored
+ARG VENDOR_DIR
+COPY ${VENDOR_DIR}/mcpserver_core.sh ${VENDOR_DIR}/mcpserver_core-linux-* /dist/
+
+FROM build${VENDOR_DIR:+-vendored} AS helper
 
 FROM ${BASE_IMAGE} AS base
 ARG WITH_JQ=1
@@ -16,8 +26,8 @@ RUN apk add --no-cache bash && if [ "$WITH_JQ" != 0 ]; then apk add --no-cache j
 FROM base AS test
 RUN apk add --no-cache gcc musl-dev
 ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH
-COPY --from=build /usr/local/cargo /usr/local/cargo
-COPY --from=build /usr/local/rustup /usr/local/rustup
+COPY --from=rust /usr/local/cargo /usr/local/cargo
+COPY --from=rust /usr/local/rustup /usr/local/rustup
 WORKDIR /src
 COPY . .
 CMD ["cargo", "test", "--locked", "--test", "it"]
@@ -25,7 +35,9 @@ CMD ["cargo", "test", "--locked", "--test", "it"]
 FROM base AS server
 # A folder of the build context that holds server.sh.
 ARG SERVER_DIR=scripts/docker/example
-COPY --from=build /dist/mcpserver_core-linux-* /src/shim/mcpserver_core.sh /usr/local/bin/
+COPY --from=helper /dist/mcpserver_core* /usr/local/bin/
+# Fails if no binary was vendored for this processor.
+RUN "mcpserver_core-linux-$(uname -m)" --version
 COPY ${SERVER_DIR} /server
 USER 65534:65534
 ENTRYPOINT ["bash", "/server/server.sh"]

@@ -1,11 +1,22 @@
-# A server on Debian. Build it from the repository's root; see docs/platforms.md.
+# A server on Debian. See docs/platforms.md.
 ARG BASE_IMAGE=debian:stable-slim
 ARG RUST_IMAGE=rust:1-slim-bookworm
+# A folder of the build context that vendor.sh has filled. With it, nothing is compiled.
+ARG VENDOR_DIR
 
-FROM ${RUST_IMAGE} AS build
+FROM ${RUST_IMAGE} AS rust
+RUN rustup target add "$(uname -m)-unknown-linux-musl"
 WORKDIR /src
 COPY . .
-RUN scripts/build-release.sh /dist
+
+FROM rust AS build
+RUN scripts/build-release.sh /dist && cp shim/mcpserver_core.sh /dist
+
+FROM scratch AS build-vendored
+ARG VENDOR_DIR
+COPY ${VENDOR_DIR}/mcpserver_core.sh ${VENDOR_DIR}/mcpserver_core-linux-* /dist/
+
+FROM build${VENDOR_DIR:+-vendored} AS helper
 
 FROM ${BASE_IMAGE} AS base
 ARG WITH_JQ=1
@@ -17,8 +28,8 @@ RUN if [ "$WITH_JQ" != 0 ]; then \
 FROM base AS test
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates gcc libc6-dev
 ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH
-COPY --from=build /usr/local/cargo /usr/local/cargo
-COPY --from=build /usr/local/rustup /usr/local/rustup
+COPY --from=rust /usr/local/cargo /usr/local/cargo
+COPY --from=rust /usr/local/rustup /usr/local/rustup
 WORKDIR /src
 COPY . .
 CMD ["cargo", "test", "--locked", "--test", "it"]
@@ -26,7 +37,9 @@ CMD ["cargo", "test", "--locked", "--test", "it"]
 FROM base AS server
 # A folder of the build context that holds server.sh.
 ARG SERVER_DIR=scripts/docker/example
-COPY --from=build /dist/mcpserver_core-linux-* /src/shim/mcpserver_core.sh /usr/local/bin/
+COPY --from=helper /dist/mcpserver_core* /usr/local/bin/
+# Fails if no binary was vendored for this processor.
+RUN "mcpserver_core-linux-$(uname -m)" --version
 COPY ${SERVER_DIR} /server
 USER 65534:65534
 ENTRYPOINT ["bash", "/server/server.sh"]

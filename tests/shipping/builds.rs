@@ -57,48 +57,89 @@ pub fn host_platform() -> String {
     format!("{}-{}", std::env::consts::OS.replace("macos", "darwin"), std::env::consts::ARCH)
 }
 
-/// Some distributions package static glibc apart. Without it, the test is reported as skipped.
+/// The folder that `scripts/install-<name>.sh` has filled. `None` if the test must be skipped.
+fn installed(name: &str, variable: &str, marker: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os(variable).map_or(repository().join("target").join(name), PathBuf::from);
+    let is_complete = folder.join(marker).exists();
+    if !is_complete {
+        support::skip(&format!("needs scripts/install-{name}.sh"));
+    }
+    is_complete.then_some(folder)
+}
+
+pub fn release_tools() -> Option<PathBuf> {
+    installed("release-tools", "MCP_RELEASE_TOOLS", "installed.txt")
+}
+
+/// The folder of what stands in for `system`.
+pub fn stand_in(system: &str) -> Option<PathBuf> {
+    Some(installed("stand-ins", "MCP_TEST_STAND_INS", &format!("{system}/installed"))?.join(system))
+}
+
+/// Whether this machine's release binary can be built. If not, the test is reported as skipped.
 pub fn can_build_release() -> bool {
-    if !cfg!(all(target_os = "linux", target_env = "gnu")) {
-        return true;
-    }
     let scratch = Scratch::new();
-    let library = scratch.run(scratch.command("cc").arg("-print-file-name=libc.a"), "");
-    let found = library.stdout.starts_with('/');
-    if !found {
-        support::skip("static glibc (libc.a) is not installed");
+    let musl = format!("{}-unknown-linux-musl", std::env::consts::ARCH);
+    let library = build(with_toolchain(scratch.command("rustc")).args(["--print", "target-libdir", "--target", &musl]));
+    cfg!(target_os = "macos") || Path::new(library.trim()).is_dir() || release_tools().is_some()
+}
+
+/// Builds where the script does by default, so that Cargo reuses what a run by hand has built.
+fn build_release(options: &[&str], name: &str) -> PathBuf {
+    let (scratch, folder) = (Scratch::new(), target_folder().join(name));
+    if folder.exists() {
+        fs::remove_dir_all(&folder).unwrap();
     }
-    found
+    let mut command = with_toolchain(script(&scratch, "build-release.sh"));
+    build(command.env_remove("CARGO_TARGET_DIR").args(options).arg(&folder));
+    folder
 }
 
 /// This machine's release binary, built once. `SHA256SUMS` lies beside it.
 pub fn release_binary() -> &'static Path {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
-    BINARY.get_or_init(|| {
-        let (scratch, folder) = (Scratch::new(), target_folder().join("dist"));
-        if folder.exists() {
-            fs::remove_dir_all(&folder).unwrap();
-        }
-        build(with_toolchain(script(&scratch, "build-release.sh")).arg(&folder));
-        folder.join(format!("mcpserver_core-{}", host_platform()))
-    })
+    BINARY.get_or_init(|| build_release(&[], "dist").join(format!("mcpserver_core-{}", host_platform())))
+}
+
+/// The folder of every release binary, built once. `None` if the test must be skipped.
+pub fn whole_release() -> Option<&'static Path> {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    release_tools()?;
+    Some(FOLDER.get_or_init(|| build_release(&["--all"], "dist-all")))
+}
+
+/// Verifies a folder's `SHA256SUMS`, and returns the names in it.
+pub fn checksummed_files(folder: &Path) -> Vec<String> {
+    let scratch = Scratch::new();
+    let verify = ["-c", "sha256sum -c SHA256SUMS || shasum -a 256 -c SHA256SUMS"];
+    scratch.run(scratch.command("sh").args(verify).current_dir(folder), "").succeeds();
+    read(&folder.join("SHA256SUMS")).lines().map(|line| line[66..].to_owned()).collect()
 }
 
 #[test]
-fn the_release_binary_is_small_and_has_a_checksum() {
+fn this_machines_release_binary_runs_and_has_a_checksum() {
     if !can_build_release() {
         return;
     }
     let (scratch, binary) = (Scratch::new(), release_binary());
-    let bytes = fs::metadata(binary).unwrap().len();
-    assert!(bytes <= 2_000_000, "{bytes} bytes");
     let version = scratch.run(scratch.command(binary).arg("--version"), "");
     assert_eq!(version.succeeds(), format!("mcpserver_core {VERSION}\n"));
+    assert_eq!(checksummed_files(binary.parent().unwrap()), [format!("mcpserver_core-{}", host_platform())]);
+}
 
-    let sums = binary.with_file_name("SHA256SUMS");
-    assert_eq!(read(&sums)[64..], format!("  mcpserver_core-{}\n", host_platform()));
-    let verify = ["-c", "sha256sum -c SHA256SUMS || shasum -a 256 -c SHA256SUMS"];
-    scratch.run(scratch.command("sh").args(verify).current_dir(sums.parent().unwrap()), "").succeeds();
+#[test]
+fn the_release_script_refuses_bad_arguments_and_any_toolchain_but_the_pinned_one() {
+    let scratch = Scratch::new();
+    let attempt = |arguments: &[&str]| {
+        scratch.run(script(&scratch, "build-release.sh").args(arguments).env("MCP_RELEASE_TOOLS", "tools"), "")
+    };
+    for arguments in [&["--every"][..], &["dist", "--all"], &["--all", "--all"], &["one", "two"]] {
+        attempt(arguments).fails_with("usage: build-release.sh");
+    }
+    attempt(&["--all", "dist"]).fails_with("run scripts/install-release-tools.sh");
+    scratch.write("tools/installed.txt", "conda-forge rust=1.88.0\n");
+    attempt(&["--all", "dist"]).fails_with("run scripts/install-release-tools.sh");
+    assert!(!scratch.has("dist"));
 }
 
 #[test]

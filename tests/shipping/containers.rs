@@ -1,46 +1,85 @@
-//! What `test-linux.sh` asks of Docker, here a mock that prints its arguments.
+//! Our real Dockerfiles, built on stand-in bases, and the servers in them.
 
-use crate::shell::{Verdict, mock_program, repository, script};
-use crate::support::{Ran, Scratch};
+use std::fs;
+use std::path::PathBuf;
 
-/// The mock fails when its arguments hold `failing`.
-fn test_linux(arguments: &[&str], failing: &str) -> Ran {
-    let scratch = Scratch::new();
-    let docker = format!(r#"echo "$*"; case $* in *"{failing}"*) exit 1; esac"#);
-    let mut command = script(&scratch, "test-linux.sh");
-    command.env("PATH", mock_program(&scratch, "docker", &docker)).env("BASE_IMAGE_ALPINE", "alpine:edge");
-    scratch.run(command.args(arguments), "")
+use serde_json::json;
+
+use crate::buildah::Images;
+use crate::builds::{build, release_tools, target_folder, whole_release};
+use crate::release::consumer_of_every_binary;
+use crate::shell::{read, repository};
+use crate::support::Server;
+
+/// Leaves out jq where the stand-in has no such package.
+fn arguments(system: &str, others: &[&str]) -> Vec<String> {
+    let base = format!("BASE_IMAGE={system}");
+    let jq = (system == "alpine").then_some("WITH_JQ=0");
+    others.iter().copied().chain([&*base]).chain(jq).map(|argument| format!("--build-arg={argument}")).collect()
 }
 
+fn dockerfile(system: &str) -> String {
+    format!("scripts/docker/{system}.Dockerfile")
+}
+
+/// What the stand-in Rust image needs. Its target folder is shared, so each binary is compiled there once.
+fn toolchain_volumes() -> Vec<String> {
+    let cargo_home = std::env::var_os("CARGO_HOME").map_or(std::env::home_dir().unwrap().join(".cargo"), PathBuf::from);
+    let target = target_folder().join("in-image");
+    fs::create_dir_all(&target).unwrap();
+    [(release_tools().unwrap(), "/opt/tools:ro"), (cargo_home, "/usr/local/cargo"), (target, "/var/target")]
+        .map(|(outside, inside)| format!("--volume={}:{inside}", outside.display()))
+        .into()
+}
+
+/// One test, since the Dockerfiles reuse the second build.
 #[test]
-fn both_images_are_built_and_run_each_on_its_own_base() {
-    let outcome = test_linux(&[], "nothing");
-    assert_eq!(
-        outcome.succeeds().lines().collect::<Vec<_>>(),
-        [
-            "build --file scripts/docker/debian.Dockerfile --target test --tag mcpserver_core-test:debian .",
-            "run --rm --init mcpserver_core-test:debian",
-            "build --file scripts/docker/alpine.Dockerfile --target test --tag mcpserver_core-test:alpine \
-             --build-arg BASE_IMAGE=alpine:edge .",
-            "run --rm --init mcpserver_core-test:alpine",
-            "Passed on debian alpine.",
-        ]
-    );
-    for file in outcome.stdout.split(' ').filter(|word| word.ends_with(".Dockerfile")) {
-        assert!(repository().join(file).is_file(), "{file}");
+fn a_release_is_the_same_when_built_elsewhere_and_both_images_build_from_source() {
+    let Some(release) = whole_release() else { return };
+    let Some(images) = Images::with_bases(&["debian", "alpine"]) else { return };
+    images.build_stand_in("rust", &repository().join("tests/shipping/fixtures/images"));
+
+    // The source, the toolchain, HOME, CARGO_HOME and the target folder are all in other places.
+    let mut volumes = toolchain_volumes();
+    volumes.push(format!("--volume={}:/src:ro", repository().display()));
+    let rebuild = "/src/scripts/build-release.sh --all /dist >&2 && cat /dist/SHA256SUMS";
+    assert_eq!(build(images.shell("rust", &volumes).args(["sh", "-c", rebuild])), read(&release.join("SHA256SUMS")));
+
+    for system in ["debian", "alpine"] {
+        let options = [arguments(system, &["RUST_IMAGE=rust"]), toolchain_volumes()].concat();
+        images.build("server", &dockerfile(system), repository(), &options);
+        let mut server = Server::start(&mut images.run("server", &[]));
+        assert_eq!(server.text("system", json!({})), "Linux x86_64", "{system}");
+        server.finish();
     }
 }
 
-#[test]
-fn one_image_can_be_named() {
-    assert!(!test_linux(&["alpine"], "nothing").succeeds().contains("debian"));
-    test_linux(&["fedora"], "nothing").fails_with("usage: test-linux.sh [debian|alpine]");
+const DESCRIBER: &str = r#"
+source mcpserver_core.sh
+mcp_tool describe "Say what this system has"
+tool_describe() {
+    echo "$OSTYPE, user $(id -u)"
+    for program in jq cargo rustc; do command -v "$program" || true; done
 }
+run_mcp_server
+"#;
 
+/// No image has the name in `RUST_IMAGE`, so a build that needs it fails.
 #[test]
-fn a_failure_in_either_image_fails_the_run_and_the_other_still_runs() {
-    let outcome = test_linux(&[], "debian.Dockerfile");
-    outcome.fails_with("failed on debian\n");
-    assert_eq!(outcome.stdout.matches("run --rm").count(), 1, "{outcome:#?}");
-    test_linux(&[], "--init mcpserver_core-test:alpine").fails_with("failed on alpine\n");
+fn both_images_build_from_vendored_binaries_with_no_rust() {
+    let Some(consumer) = consumer_of_every_binary() else { return };
+    let Some(images) = Images::with_bases(&["debian", "alpine"]) else { return };
+    consumer.write("my-server/server.sh", DESCRIBER);
+    let vendored = |system| arguments(system, &["VENDOR_DIR=lib", "SERVER_DIR=my-server", "RUST_IMAGE=absent"]);
+    for (system, expected) in [("debian", "linux-gnu, user 65534\n/usr/bin/jq"), ("alpine", "linux-musl, user 65534")] {
+        images.build("server", &dockerfile(system), &consumer.path(""), &vendored(system));
+        let mut server = Server::start(&mut images.run("server", &[]));
+        assert_eq!(server.text("describe", json!({})), expected);
+        server.finish();
+    }
+
+    fs::remove_file(consumer.path("lib/mcpserver_core-linux-x86_64")).unwrap();
+    let mut command = images.build_command("broken", &dockerfile("alpine"), &consumer.path(""), &vendored("alpine"));
+    let outcome = images.scratch.run(&mut command, "");
+    assert!(!outcome.status.success() && outcome.stderr.contains("core-linux-x86_64: not found"), "{outcome:#?}");
 }

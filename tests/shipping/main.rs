@@ -4,11 +4,14 @@
 mod support;
 
 mod bare_root;
+mod buildah;
 mod builds;
 mod consumer;
 mod containers;
 mod delivery;
 mod lock_file;
+mod macos;
+mod release;
 mod renovate;
 mod shell;
 mod upstream;
