@@ -20,7 +20,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub const HELPER: &str = env!("CARGO_BIN_EXE_mcpserver_core");
+/// The helper under test: `MCP_TEST_HELPER`, an absolute path, or else Cargo's build.
+pub const HELPER: &str = match option_env!("MCP_TEST_HELPER") {
+    Some(path) => path,
+    None => env!("CARGO_BIN_EXE_mcpserver_core"),
+};
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const SHIM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/shim/mcpserver_core.sh");
 /// How long any wait lasts before it fails the test.
