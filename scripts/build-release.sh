@@ -2,14 +2,15 @@
 # Builds release binaries, named <program>-<os>-<arch>, into a folder (default:
 # target/dist) and writes SHA256SUMS for all binaries there. Those for Linux are
 # static, so that they run on glibc and musl systems alike. --all builds a whole
-# release, the same bytes each time; without it, only this machine's helper.
+# release, the same bytes each time; without it, only this machine's helper, or
+# with --http its gateway.
 
 # shellcheck source=vendor.sh
 source "$(dirname "$0")/vendor.sh"
 
 # Plugins commit a copy of each released helper.
 MAX_BYTES=2000000
-USAGE='usage: build-release.sh [--all] [OUT_DIR]'
+USAGE='usage: build-release.sh [--all | --http] [OUT_DIR]'
 
 root=$(cd "$(dirname "$0")/.." && pwd -P)
 tools=${MCP_RELEASE_TOOLS:-$root/target/release-tools}
@@ -18,19 +19,20 @@ link_flag=''
 
 main() {
     local mode='' host
-    [[ $1 != --all ]] || { mode=$1 && shift; }
+    [[ $1 != --all && $1 != --http ]] || { mode=$1 && shift; }
     [[ $# -le 1 && $1 != -* ]] || die "$USAGE"
     out=${1:-$root/target/dist}
 
     if [[ $mode == --all ]]; then
         use_pinned_tools || die '--all needs the pinned toolchain; run scripts/install-release-tools.sh'
-        build mcpserver_core "$root" "${PLATFORMS[@]}"
+        build mcpserver_core "${PLATFORMS[@]}"
         check_sizes
+        build mcpserver_http linux-x86_64 linux-aarch64
     else
         host=$(platform_name "$(uname -s)-$(uname -m)")
         has_std "$(target_of "$host")" || use_pinned_tools ||
             die "Rust lacks a target; run 'rustup target add $(target_of "$host")' or scripts/install-release-tools.sh"
-        build mcpserver_core "$root" "$host"
+        if [[ $mode == --http ]]; then build mcpserver_http "$host"; else build mcpserver_core "$host"; fi
     fi
     write_checksums
 }
@@ -58,10 +60,11 @@ use_pinned_tools() {
     link_flag=-Clink-arg=-S
 }
 
-# build PROGRAM CRATE_DIR PLATFORM...
+# build PROGRAM PLATFORM...
 build() {
-    local program=$1 crate=$2 platform target with_std=() without_std=()
-    shift 2
+    local program=$1 crate=$root platform target with_std=() without_std=()
+    [[ $program != mcpserver_http ]] || crate=$root/gateway
+    shift
     for platform; do
         target=$(target_of "$platform")
         if has_std "$target"; then with_std+=(--target "$target"); else without_std+=(--target "$target"); fi

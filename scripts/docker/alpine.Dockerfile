@@ -12,11 +12,17 @@ COPY . .
 FROM rust AS build
 RUN scripts/build-release.sh /dist && cp shim/mcpserver_core.sh /dist
 
+FROM rust AS build-http
+RUN scripts/build-release.sh --http /dist
+
 FROM scratch AS build-vendored
 ARG VENDOR_DIR
-COPY ${VENDOR_DIR}/mcpserver_core.sh ${VENDOR_DIR}/mcpserver_core-linux-* /dist/
+# The default is for builders that run even the stages that nothing uses.
+COPY ${VENDOR_DIR:-shim}/mcpserver_* /dist/
 
+FROM build-vendored AS build-http-vendored
 FROM build${VENDOR_DIR:+-vendored} AS helper
+FROM build-http${VENDOR_DIR:+-vendored} AS gateway
 
 FROM ${BASE_IMAGE} AS base
 ARG WITH_JQ=1
@@ -32,12 +38,24 @@ WORKDIR /src
 COPY . .
 CMD ["cargo", "test", "--locked", "--test", "it"]
 
-FROM base AS server
+FROM base AS files
 # A folder of the build context that holds server.sh.
 ARG SERVER_DIR=scripts/docker/example
-COPY --from=helper /dist/mcpserver_core* /usr/local/bin/
+COPY --from=helper /dist/mcpserver_core.sh /dist/mcpserver_core-linux-* /usr/local/bin/
 # Fails if no binary was vendored for this processor.
 RUN "mcpserver_core-linux-$(uname -m)" --version
 COPY ${SERVER_DIR} /server
+
+FROM files AS http
+COPY --from=gateway /dist/mcpserver_http-linux-* /usr/local/bin/
+RUN gateway=/usr/local/bin/mcpserver_http-linux-$(uname -m) \
+    && chmod 755 "$gateway" && ln -s "$gateway" /usr/local/bin/mcpserver_http
+USER 65534:65534
+EXPOSE 8080
+# The container's arguments are the gateway's options.
+ENTRYPOINT ["sh", "-c", "exec mcpserver_http --listen 0.0.0.0:8080 \"$@\" -- bash /server/server.sh", "sh"]
+
+# The last stage is the default.
+FROM files AS server
 USER 65534:65534
 ENTRYPOINT ["bash", "/server/server.sh"]

@@ -1,5 +1,7 @@
 //! Each way of getting the real helper, followed through to a server that answers.
 
+mod gateway;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};

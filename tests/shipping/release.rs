@@ -3,10 +3,10 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::builds::{GREETER, assert_greets, checksummed_files, whole_release};
+use crate::builds::{GREETER, VERSION, assert_greets, checksummed_files, whole_release};
 use crate::consumer::{Consumer, LINUX_BINARY, LOCK, SHIM};
 use crate::shell::{Verdict, copy_from_repository, have, link_programs};
-use crate::support;
+use crate::support::{self, Scratch};
 use crate::upstream::Upstream;
 
 const HELPERS: [&str; 4] = [
@@ -15,6 +15,7 @@ const HELPERS: [&str; 4] = [
     "mcpserver_core-linux-aarch64",
     "mcpserver_core-linux-x86_64",
 ];
+const GATEWAYS: [&str; 2] = ["mcpserver_http-linux-aarch64", "mcpserver_http-linux-x86_64"];
 
 /// Has the working tree and every real binary in `lib`, from a loopback release. `None` if the test must be skipped.
 pub fn consumer_of_every_binary() -> Option<Consumer> {
@@ -33,7 +34,7 @@ pub fn consumer_of_every_binary() -> Option<Consumer> {
 fn every_binary_has_a_checksum_and_those_for_linux_are_static() {
     let Some(release) = whole_release() else { return };
     let names = checksummed_files(release);
-    assert_eq!(names, HELPERS);
+    assert_eq!(names, [&HELPERS[..], &GATEWAYS].concat());
     for name in names.iter().filter(|name| name.contains("-linux-")) {
         // The offsets are those of elf(5).
         const INTERPRETER: usize = 3;
@@ -42,6 +43,15 @@ fn every_binary_has_a_checksum_and_those_for_linux_are_static() {
         assert_eq!(half(18), if name.ends_with("x86_64") { 62 } else { 183 }, "the processor of {name}");
         assert!((0..half(56)).all(|index| half(half(32) + index * half(54)) != INTERPRETER), "{name} needs a loader");
     }
+}
+
+#[test]
+fn the_arm_gateway_starts_under_emulation() {
+    let Some(release) = whole_release().filter(|_| have(&["qemu-aarch64-static"])) else { return };
+    let scratch = Scratch::new();
+    let outcome =
+        scratch.run(scratch.command("qemu-aarch64-static").arg(release.join(GATEWAYS[0])).arg("--version"), "");
+    assert_eq!(outcome.succeeds(), format!("mcpserver_http {VERSION}\n"));
 }
 
 #[test]
