@@ -52,6 +52,7 @@ jobs:
       - run: |
           chmod +x shim/mcpserver_core-*
           test "$(/bin/bash docs/examples/hello.sh call greet --name Ada)" = 'Hello, Ada'
+          /bin/bash docs/examples/hello.sh self-test
           test ! -e ~/.cache/mcpserver_core
 
   publish:
