@@ -208,7 +208,7 @@ fn a_session_of_2025_03_26_takes_batches() {
 
     let (run, initialize) =
         (call_line(1, "run", json!({"script": "touch ran"})), one.replace("tools/call", "initialize"));
-    for members in [&[][..], &[&run, "7"], &[&run, &initialize], &[&*run; 1001]] {
+    for members in [&[] as &[&str], &[&run, "7"], &[&run, &initialize], &[&*run; 1001]] {
         assert_eq!(batch(members).refusal(), (400, -32600));
     }
     client.server_pid();
