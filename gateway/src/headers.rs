@@ -4,16 +4,23 @@ use crate::json::{self, Object};
 use crate::message::Message;
 use crate::refusal::{HEADER_MISMATCH, Refusal};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::HeaderMap;
+use hyper::{HeaderMap, StatusCode};
 use std::collections::HashMap;
 
 pub const SESSION: &str = "mcp-session-id";
 pub const VERSION: &str = "mcp-protocol-version";
 const METHOD: &str = "mcp-method";
 const NAME: &str = "mcp-name";
+const PARAM_PREFIX: &str = "mcp-param-";
 
 /// For each tool, the arguments that its schema marks with `x-mcp-header`.
-pub struct Mirrors(HashMap<String, Vec<Mirror>>);
+#[derive(Default)]
+pub struct Mirrors {
+    /// From the last list that the server gave.
+    by_tool: HashMap<String, Vec<Mirror>>,
+    /// One broken provider fails the list, though the other tools can still be called.
+    has_list_failed: bool,
+}
 
 struct Mirror {
     header: String,
@@ -46,33 +53,56 @@ pub fn check_standard(headers: &HeaderMap, version: &str, request: &Message) -> 
 }
 
 impl Mirrors {
-    /// From the response to `tools/list`.
-    pub fn of_list(response: &str) -> Mirrors {
-        let tools = Object::parse(response).unwrap_or_default().object("result").get("tools").unwrap_or("[]");
+    /// Takes the response to `tools/list`.
+    pub fn update(&mut self, response: &str) {
+        let tools = Object::parse(response).unwrap_or_default().object("result").get("tools");
         let entry = |text| {
             let (tool, mut found) = (Object::parse(text).ok()?, Vec::new());
             collect(&tool.object("inputSchema"), &[], &mut found);
             Some((tool.string("name")?, found))
         };
-        Mirrors(json::array(tools).unwrap_or_default().into_iter().filter_map(entry).collect())
+        self.has_list_failed = tools.is_none();
+        if let Some(tools) = tools {
+            self.by_tool = json::array(tools).unwrap_or_default().into_iter().filter_map(entry).collect();
+        }
     }
 
-    pub fn knows_tool(&self, call: &Message) -> bool {
-        self.of_tool(call).is_some()
+    /// Whether the server gave its list, without this call's tool.
+    pub fn lacks_tool(&self, call: &Message) -> bool {
+        !self.has_list_failed && self.of_tool(call).is_none()
     }
 
     pub fn check(&self, headers: &HeaderMap, call: &Message) -> Result<(), Refusal> {
-        for Mirror { header, parents, key } in self.of_tool(call).into_iter().flatten() {
-            let parent = call.params.try_object("arguments");
-            let parent = parent.and_then(|top| parents.iter().try_fold(top, |object, key| object.try_object(key)));
-            let argument = parent.map_err(Refusal::unparsed)?.get(key);
-            compare(header, decoded(headers, header)?.as_deref(), argument.filter(|text| *text != "null"), stands_for)?;
+        let mirrors = self.of_tool(call);
+        let has_param = || headers.keys().any(|name| name.as_str().starts_with(PARAM_PREFIX));
+        if mirrors.is_none() && self.has_list_failed && has_param() {
+            let reason = "Cannot check the Mcp-Param headers, since the server's tools/list fails";
+            return Err(Refusal::new(StatusCode::BAD_GATEWAY, reason));
+        }
+        for mirror in mirrors.into_iter().flatten() {
+            let header = &mirror.header;
+            compare(header, decoded(headers, header)?.as_deref(), mirror.argument(call)?, stands_for)?;
         }
         Ok(())
     }
 
     fn of_tool(&self, call: &Message) -> Option<&Vec<Mirror>> {
-        self.0.get(&call.params.string("name")?)
+        self.by_tool.get(&call.params.string("name")?)
+    }
+}
+
+impl Mirror {
+    /// As JSON text. None if it is absent or null.
+    fn argument<'a>(&self, call: &Message<'a>) -> Result<Option<&'a str>, Refusal> {
+        let mut object = call.params.try_object("arguments").map_err(Refusal::unparsed)?;
+        for parent in &self.parents {
+            // The server reads JSON in a string, even twice over, where it wants an object.
+            if object.string(parent).is_some_and(|text| text.contains(['{', '"'])) {
+                return Err(mismatch(&self.header, &format!("needs {parent} as an object, not as JSON in a string")));
+            }
+            object = object.try_object(parent).map_err(Refusal::unparsed)?;
+        }
+        Ok(object.get(&self.key).filter(|text| *text != "null"))
     }
 }
 
@@ -81,7 +111,7 @@ fn collect(schema: &Object, parents: &[String], found: &mut Vec<Mirror>) {
     for key in properties.keys() {
         let property = properties.object(key);
         collect(&property, &[parents, std::slice::from_ref(key)].concat(), found);
-        let header = property.string("x-mcp-header").map(|name| format!("mcp-param-{}", name.to_ascii_lowercase()));
+        let header = property.string("x-mcp-header").map(|name| PARAM_PREFIX.to_owned() + &name.to_ascii_lowercase());
         found.extend(header.map(|header| Mirror { header, parents: parents.into(), key: key.clone() }));
     }
 }

@@ -8,6 +8,7 @@ use crate::routes::Routes;
 use crate::server::Server;
 use crate::{response, stream};
 use hyper::{HeaderMap, StatusCode};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use tokio::sync::Mutex;
@@ -17,11 +18,15 @@ const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 const REVISION: &str = "2026-07-28";
 /// The server's tools may change at any request, but to list them for each call would double its cost.
 const LIST_LIFETIME: Duration = Duration::from_secs(2);
+/// The server's own tools, by which a client with no tasks follows one.
+const TASK_TOOLS: [&str; 2] = ["task_status", "task_stop"];
 
 pub struct SharedServer {
     server: Rc<Server>,
-    /// With the time at which the server listed them. Locked while it does.
-    mirrors: Mutex<Option<(Instant, Mirrors)>>,
+    /// With the time of the last reply to our `tools/list`.
+    mirrors: RefCell<Option<(Instant, Mirrors)>>,
+    /// Held by the one call that has the tools listed.
+    listing: Mutex<()>,
 }
 
 pub fn is_named_in(headers: &HeaderMap) -> bool {
@@ -61,23 +66,41 @@ impl SharedServer {
             return Ok(shared.clone());
         }
         let server = gateway.start_server(caller, Routes::default())?;
-        Ok(current.insert(Rc::new(SharedServer { server, mirrors: Mutex::default() })).clone())
+        let shared = SharedServer { server, mirrors: RefCell::default(), listing: Mutex::default() };
+        Ok(current.insert(Rc::new(shared)).clone())
     }
 
-    /// A call is refused only by a list that is newer than itself.
     async fn check_arguments(&self, headers: &HeaderMap, call: &Message<'_>) -> Result<(), Refusal> {
         let arrival = Instant::now();
-        let mut known = self.mirrors.lock().await;
-        if let Some((listed, mirrors)) = &*known {
-            let verdict = mirrors.check(headers, call);
-            if *listed > arrival || listed.elapsed() < LIST_LIFETIME && verdict.is_ok() && mirrors.knows_tool(call) {
-                return verdict;
-            }
+        if let Some(verdict) = self.known_verdict(headers, call, arrival) {
+            return verdict;
+        }
+        let _listing = self.listing.lock().await;
+        if let Some(verdict) = self.known_verdict(headers, call, arrival) {
+            return verdict;
         }
         let reply = self.server.ask("tools/list", "").queue.recv().await;
-        let mirrors = Mirrors::of_list(&reply.map(|reply| reply.json).unwrap_or_default());
-        known.insert((Instant::now(), mirrors)).1.check(headers, call)
+        let mut mirrors = self.mirrors.take().map(|(_, mirrors)| mirrors).unwrap_or_default();
+        mirrors.update(&reply.map(|reply| reply.json).unwrap_or_default());
+        self.mirrors.borrow_mut().insert((Instant::now(), mirrors)).1.check(headers, call)
     }
+
+    /// None if the tools must be listed first. A call is refused only by a list that is newer than itself.
+    fn known_verdict(&self, headers: &HeaderMap, call: &Message, arrival: Instant) -> Option<Result<(), Refusal>> {
+        let known = self.mirrors.borrow();
+        let (listed, mirrors) = known.as_ref()?;
+        if *listed > arrival {
+            return Some(mirrors.check(headers, call));
+        }
+        let will_do = (listed.elapsed() < LIST_LIFETIME || is_follow_up(call)) && !mirrors.lacks_tool(call);
+        will_do.then(|| mirrors.check(headers, call)).filter(Result::is_ok)
+    }
+}
+
+/// Such a call starts nothing new, so any list will do. A new one would wait behind the server's running calls.
+fn is_follow_up(call: &Message) -> bool {
+    call.params.string("requestState").is_some()
+        || call.params.string("name").is_some_and(|name| TASK_TOOLS.contains(&name.as_str()))
 }
 
 fn error_status(code: i64) -> StatusCode {

@@ -1,8 +1,8 @@
 //! The headers and statuses of 2026-07-28.
 
-use crate::client::{self, CAPABILITIES_KEY, Client, Era, MODERN, VERSION_KEY};
+use crate::client::{self, CAPABILITIES_KEY, Client, Era, MODERN, VERSION_KEY, acceptance};
 use crate::support::{Gateway, Scratch, request_line, text, wait_until};
-use crate::{ADA, Site, command};
+use crate::{ADA, BOB, Site, command, server};
 use serde_json::json;
 
 const MISMATCH: (u16, i64) = (400, -32020);
@@ -57,6 +57,8 @@ fn a_marked_argument_must_match_its_header() {
         (json!({"dry": true}), "Dry", "True", false),
         (json!({"owner": {"id": "7"}}), "owner_id", "7", true),
         (json!({"owner": {"id": "7"}}), "owner_id", "8", false),
+        (json!({"owner": r#"{"id": "7"}"#}), "Unrelated", "x", false),
+        (json!({"owner": r#""\u007b\"id\": \"7\"}""#}), "Unrelated", "x", false),
         (json!({"region": null}), "Region", "null", false),
     ];
     for (arguments, name, value, is_accepted) in cases {
@@ -85,6 +87,53 @@ fn the_check_follows_a_changed_schema() {
     assert_eq!(status("Mcp-Param-Newer"), 200);
     scratch.write("tools.json", json!({"tools": tools("Newest")}).to_string());
     wait_until("the old header is refused", || status("Mcp-Param-Newer") == 400);
+}
+
+/// A busy server would hold the list for 3 s, and these calls with it.
+#[test]
+fn a_call_that_follows_up_another_waits_for_no_list() {
+    let scratch = Scratch::new();
+    let gateway = Gateway::start(&scratch, command(&scratch, &[], &server(&scratch)).env("MCP_TRACE_FILE", "trace"));
+    let site = Site { gateway, scratch };
+    let client = site.client(ADA, Era::Stateless);
+    let lists = || site.scratch.read("trace").matches("tools/list").count();
+    let id = client.start_task("never")["taskId"].take();
+    let asked = client.call("ask", json!({"text": "Sure?"})).send().reply();
+    let before = lists();
+    // The list grows old during this one.
+    client.call("task_status", json!({"id": id, "wait": 2.1})).send().messages();
+    client.call("task_status", json!({"id": id, "wait": 0})).send().messages();
+    client.call("task_stop", json!({"id": id})).send().messages();
+    assert_eq!(text(&client.request(2, "tools/call", acceptance("Sure?", &asked)).send().reply()), "confirmed Sure?");
+    assert_eq!(lists(), before);
+
+    // A made-up state does not get a new call past the check.
+    let made_up = json!({"name": "route", "arguments": {"region": "eu"}, "requestState": "made up"});
+    let made_up = client.request(3, "tools/call", made_up);
+    assert_eq!(made_up.clone().with("Mcp-Param-Region", "eu").send().refusal(), (200, -32602));
+    assert_eq!(made_up.send().refusal(), MISMATCH);
+    site.finish();
+}
+
+#[test]
+fn a_list_that_fails_lets_no_header_through_unchecked() {
+    let scratch = Scratch::new();
+    let gateway = Gateway::start(&scratch, command(&scratch, &[], &server(&scratch)).env("MCP_TOOLS_DIR", "providers"));
+    let site = Site { gateway, scratch };
+    let [ada, bob] = [ADA, BOB].map(|token| site.client(token, Era::Stateless));
+    let route =
+        |client: &Client, header| client.call("route", json!({"region": "eu"})).with("Mcp-Param-Region", header).send();
+    assert_eq!(route(&ada, "eu").status, 200);
+    site.scratch.write_executable("providers/broken", "#!/bin/sh\nexit 1\n");
+    // A refusal always has the tools listed again.
+    assert_eq!(route(&ada, "us").refusal(), MISMATCH);
+    assert_eq!(route(&ada, "eu").status, 200);
+    // His server has never listed them.
+    assert_eq!(route(&bob, "us").refusal(), (502, -32603));
+    assert_eq!(bob.text("echo", json!({"text": "no header"})), "no header");
+    site.scratch.write_executable("providers/broken", "#!/bin/sh\n");
+    assert_eq!(route(&bob, "eu").status, 200);
+    site.finish();
 }
 
 #[test]
