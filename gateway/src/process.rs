@@ -5,7 +5,9 @@ use crate::{log, sys};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
@@ -43,16 +45,43 @@ pub struct Process {
 /// The leader's pid, forgotten once the group is empty, so that a reused one is never signalled.
 pub struct Group(Option<u32>);
 
-/// Finds a mistyped command at the start, and not at the first request.
+/// Finds a command that cannot run at the start, and not at the first request.
 pub fn check_program(program: &OsStr) -> Result<(), String> {
-    let can_run =
-        |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-    if program.as_encoded_bytes().contains(&b'/') {
-        return can_run(program.as_ref()).then_some(()).ok_or(format!("{program:?} is not an executable file"));
+    let fault = if program.as_bytes().contains(&b'/') {
+        fault_of(program.as_ref())
+    } else if let Some(folders) = std::env::var_os("PATH") {
+        match std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| is_executable(path)) {
+            Some(path) => fault_of(&path),
+            None => Some("is not on PATH; for a file in this folder, put ./ before it".into()),
+        }
+    } else {
+        None
+    };
+    fault.map_or(Ok(()), |fault| Err(format!("{program:?} {fault}")))
+}
+
+/// For a wrong first line the system says "No such file", or hands the script to `sh`.
+fn fault_of(program: &Path) -> Option<String> {
+    if let Err(error) = program.metadata() {
+        return Some(format!("cannot be found: {error}"));
+    } else if !is_executable(program) {
+        return Some("is not an executable file; for a script, chmod +x it".into());
     }
-    let is_on = |folders: OsString| std::env::split_paths(&folders).any(|folder| can_run(&folder.join(program)));
-    let is_found = std::env::var_os("PATH").is_none_or(is_on);
-    is_found.then_some(()).ok_or(format!("{program:?} is not on PATH; for a file in this folder, put ./ before it"))
+    let mut line = Vec::new();
+    BufReader::new(File::open(program).ok()?.take(4096)).read_until(b'\n', &mut line).ok()?;
+    match &line[..] {
+        [0xef, 0xbb, 0xbf, ..] => Some("starts with a byte order mark; save it without".into()),
+        [b'#', b'!', .., b'\r', b'\n'] => Some("has CRLF line ends; save it with LF".into()),
+        [b'#', b'!', rest @ ..] => {
+            let interpreter = OsStr::from_bytes(rest.split(u8::is_ascii_whitespace).find(|word| !word.is_empty())?);
+            (!is_executable(interpreter.as_ref())).then(|| format!("needs {interpreter:?}, which cannot be run"))
+        }
+        _ => None,
+    }
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 impl Launcher {

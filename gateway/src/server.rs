@@ -141,8 +141,12 @@ impl Server {
         self.stop();
         group.end(self.has_calls(), || reader.is_finished()).await;
         reader.abort();
-        if let Some(status) = status.or(exit.try_recv().ok()).filter(|status| !status.success()) {
-            log(format_args!("{label} ended with {status}"));
+        match status.or(exit.try_recv().ok()) {
+            Some(status) if self.has_calls() => {
+                log(format_args!("{label} ended with {status}, before it had answered"))
+            }
+            Some(status) if !status.success() => log(format_args!("{label} ended with {status}")),
+            _ => {}
         }
         drop(permit);
         self.routes.borrow_mut().fail_all();

@@ -126,6 +126,9 @@ fn a_malformed_request_gets_its_status_and_the_session_carries_on() {
 fn a_mistake_on_the_command_line_is_named() {
     let scratch = Scratch::new();
     scratch.write("plain.sh", "");
+    scratch.write_executable("crlf.sh", "#!/usr/bin/env bash\r\n");
+    scratch.write_executable("bom.sh", "\u{feff}#!/bin/sh\n");
+    scratch.write_executable("moved.sh", "#! /no/bash -e\n");
     // Each fails before anything listens.
     let cases = [
         ("", 2, "name the server to run"),
@@ -139,6 +142,10 @@ fn a_mistake_on_the_command_line_is_named() {
         ("--drain NaN -- true", 2, "--drain takes a number of seconds"),
         ("--port 1 -- true", 2, "--port"),
         ("-- ./plain.sh", 1, "\"./plain.sh\" is not an executable file"),
+        ("-- ./absent.sh", 1, "\"./absent.sh\" cannot be found"),
+        ("-- ./crlf.sh", 1, "has CRLF line ends"),
+        ("-- ./bom.sh", 1, "starts with a byte order mark"),
+        ("-- ./moved.sh", 1, "needs \"/no/bash\""),
         ("-- plain.sh", 1, "\"plain.sh\" is not on PATH"),
     ];
     for (arguments, code, error) in cases {

@@ -113,6 +113,14 @@ fn a_server_that_cannot_start_says_why_in_the_log_and_holds_no_place() {
 }
 
 #[test]
+fn a_server_that_exits_quietly_with_a_call_open_is_in_the_log() {
+    let site = site_of("read -r", &[]);
+    assert_eq!(client::initialize(&site.gateway.address, ADA, "2025-11-25").send().refusal(), (502, -32603));
+    site.gateway.await_log("a server of ada ended with exit status: 0, before it had answered");
+    site.finish();
+}
+
+#[test]
 fn an_abandoned_initialize_leaves_no_process() {
     let site = site_of("echo $$ >pid; sleep 600", &[]);
     let connection = client::initialize(&site.gateway.address, ADA, "2025-11-25").start();
