@@ -5,6 +5,8 @@ use crate::refusal::{self, Refusal};
 
 /// An id is kept while its request is open.
 const MAX_ID: usize = 1024;
+/// A parsed member takes ten times its text, and is kept while its request waits for the server to list or start.
+const MAX_MEMBERS: usize = 1000;
 
 pub struct Message<'a> {
     pub members: Object<'a>,
@@ -34,7 +36,12 @@ impl<'a> Message<'a> {
         }
         let unreadable = |error| Refusal::unparsed(error).answering(id);
         let params = members.try_object("params").map_err(unreadable)?;
-        Ok(Message { id, method, meta: params.try_object("_meta").map_err(unreadable)?, params, members })
+        let meta = params.try_object("_meta").map_err(unreadable)?;
+        if [&members, &params, &meta].iter().any(|object| object.keys().count() > MAX_MEMBERS) {
+            let why = format!("a message, its params and their _meta each have at most {MAX_MEMBERS} members");
+            return Err(Refusal::invalid(why).answering(id));
+        }
+        Ok(Message { members, id, method, params, meta })
     }
 
     pub fn is(&self, method: &str) -> bool {

@@ -83,7 +83,10 @@ fn a_malformed_request_gets_its_status_and_the_session_carries_on() {
     let ping = session.request(1, "ping", json!({}));
     let body = |text: &str| ping.clone().body(text);
     let long_id = session.request("x".repeat(2000), "ping", json!({}));
+    let wide: serde_json::Value = (0..1001).map(|key| (key.to_string(), 0)).collect();
     let cases = [
+        ("wide params", session.request(1, "ping", wide.clone()), (400, -32600)),
+        ("wide _meta", session.request(1, "ping", json!({"_meta": wide})), (400, -32600)),
         ("a form", ping.clone().with("Content-Type", "text/plain"), (415, -32600)),
         ("no type", ping.clone().without("Content-Type"), (415, -32600)),
         ("no events", ping.clone().with("Accept", "application/json"), (406, -32600)),
