@@ -144,11 +144,12 @@ fn the_scripts_exit_trap_gets_two_seconds() {
 
 #[test]
 fn the_lanes_of_a_burst_end_after_ten_idle_seconds() {
-    let (mut timed, _) = Timed::call(
-        "MCP_MAX_PARALLEL=4; tool_t() { echo $$ >pid; }
-        MCP_TOOLS_LIST_FILE=$PWD/tools.json; mcp_tool slow S --read-only; tool_slow() { echo >>started; await go; }",
-    );
-    timed.server.receive();
+    let scratch = Scratch::new();
+    let server = scratch.serve(&format!(
+        "{AWAIT}\nexport MCP_TEST_CLOCK=$PWD/clock; MCP_MAX_PARALLEL=4
+        mcp_tool slow Slow --read-only; tool_slow() {{ echo >>started; await go; }}"
+    ));
+    let mut timed = Timed { server, scratch };
     (2..6).for_each(|id| timed.server.send(call_line(id, "slow", json!({}))));
     wait_until("all run", || timed.scratch.read("started").len() == 4);
     timed.scratch.write("go", "");
@@ -158,5 +159,5 @@ fn the_lanes_of_a_burst_end_after_ten_idle_seconds() {
     wait_until("four lanes are kept", || timed.scratch.processes().len() >= 2 + 2 * 4);
     timed.set(10_000);
     wait_until("one lane is left", || timed.scratch.processes().len() == 2 + 2);
-    assert_eq!(timed.server.text("t", json!({})), "");
+    assert_eq!(timed.server.text("slow", json!({})), "");
 }
