@@ -133,22 +133,25 @@ pub fn sweep(prefix: &Path, session: Session, grace: Duration) {
     else {
         return;
     };
-    let (mut call_dirs, mut found) = (Vec::new(), Vec::new());
-    for entry in [folder, Path::new("/tmp")].into_iter().flat_map(fs::read_dir).flatten().flatten() {
-        if let Some(rest) = entry.file_name().to_str().and_then(|name| name.strip_prefix(stem))
-            && entry.metadata().is_ok_and(|file| file.is_dir() && file.uid() == sys::user())
-        {
-            let id = rest.get(8..).and_then(|digits| sys::Pid::from_str_radix(digits, 16).ok());
-            found.extend(id.and_then(|id| Group::within(id, session)));
-            call_dirs.push(CallDir { path: entry.path(), handle: None });
-        }
-    }
-    let mut groups = Groups::new(session, found).working_in(call_dirs.iter().map(|call_dir| call_dir.path.clone()));
+    let directories = || {
+        let entries = [folder, Path::new("/tmp")].into_iter().flat_map(fs::read_dir).flatten().flatten();
+        entries.filter_map(|entry| {
+            let name = entry.file_name();
+            let digits = name.to_str()?.strip_prefix(stem)?.get(8..)?;
+            entry.metadata().ok().filter(|file| file.is_dir() && file.uid() == sys::user())?;
+            Some((entry.path(), sys::Pid::from_str_radix(digits, 16).ok()?))
+        })
+    };
+    let (paths, ids): (Vec<_>, Vec<_>) = directories().unzip();
+    let found = ids.into_iter().filter_map(|id| Group::within(id, session));
+    let mut groups = Groups::new(session, found).working_in(paths);
     groups.terminate();
     if !group::wait_until(grace, || groups.are_empty()) {
         groups.kill_and_wait();
     }
     sweep_killed_helpers(&groups);
+    // Listed again, since a job may have made the state directory meanwhile.
+    directories().for_each(|(path, _)| drop(CallDir { path, handle: None }));
 }
 
 /// Cleans up after the helpers that were killed along with these groups.

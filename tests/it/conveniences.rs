@@ -1,7 +1,7 @@
 //! `--returns`, `mcp_rows`, `mcp_state_dir`, `MCP_TRACE_FILE` and `config`.
 
 use crate::assert_holds;
-use crate::support::{Random, Scratch, Server, signal};
+use crate::support::{Random, Scratch, Server, call_line, signal};
 use serde_json::{Value, json};
 use std::os::unix::fs::PermissionsExt;
 
@@ -78,6 +78,20 @@ fn state_is_private_and_lasts_exactly_as_long_as_the_server() {
         scratch.assert_nothing_left();
     }
     assert_holds(&Scratch::new().run_script("mcp_state_dir").stderr, "use it inside a tool");
+}
+
+#[test]
+fn state_that_is_first_made_after_the_helper_was_killed_goes_too() {
+    let scratch = Scratch::new();
+    let mut server = scratch.serve(
+        r#"mcp_tool t T
+        tool_t() { trap 'mcp_state_dir >made' EXIT; sleep 60 & echo "$_mcp_pid" >helper; wait; }"#,
+    );
+    server.send(call_line(1, "t", json!({})));
+    signal(scratch.await_line("helper").parse().unwrap(), libc::SIGKILL);
+    server.wait();
+    assert_holds(&scratch.read("made"), "mcp-call.");
+    scratch.assert_nothing_left();
 }
 
 #[test]

@@ -180,7 +180,8 @@ fn round(seed: u64) {
     assert!(is_alive(neighbour) && is_alive(bystander.pid), "{context}");
     signal(neighbour, SIGKILL);
     wait_until(&format!("no process is left ({context})"), || scratch.processes().is_empty());
-    assert!(scratch.temporary_files().is_empty() && scratch.read("handled").len() <= 1, "{context}");
+    assert!(scratch.temporary_files().is_empty(), "{context}: {:?}", scratch.temporary_files());
+    assert!(scratch.read("handled").len() <= 1, "{context}");
 }
 
 fn limit(pids: &[i32], resource: i32, value: u64) {
