@@ -8045,23 +8045,25 @@ mod exec {
             else {
                 return;
             };
-            let (mut call_dirs, mut found) = (Vec::new(), Vec::new());
-            for entry in [folder, Path::new("/tmp")].into_iter().flat_map(fs::read_dir).flatten().flatten() {
-                if let Some(rest) = entry.file_name().to_str().and_then(|name| name.strip_prefix(stem))
-                    && entry.metadata().is_ok_and(|file| file.is_dir() && file.uid() == sys::user())
-                {
-                    let id = rest.get(8..).and_then(|digits| sys::Pid::from_str_radix(digits, 16).ok());
-                    found.extend(id.and_then(|id| Group::within(id, session)));
-                    call_dirs.push(CallDir { path: entry.path(), handle: None });
-                }
-            }
-            let mut groups =
-                Groups::new(session, found).working_in(call_dirs.iter().map(|call_dir| call_dir.path.clone()));
+            let directories = || {
+                let entries = [folder, Path::new("/tmp")].into_iter().flat_map(fs::read_dir).flatten().flatten();
+                entries.filter_map(|entry| {
+                    let name = entry.file_name();
+                    let digits = name.to_str()?.strip_prefix(stem)?.get(8..)?;
+                    entry.metadata().ok().filter(|file| file.is_dir() && file.uid() == sys::user())?;
+                    Some((entry.path(), sys::Pid::from_str_radix(digits, 16).ok()?))
+                })
+            };
+            let (paths, ids): (Vec<_>, Vec<_>) = directories().unzip();
+            let found = ids.into_iter().filter_map(|id| Group::within(id, session));
+            let mut groups = Groups::new(session, found).working_in(paths);
             groups.terminate();
             if !group::wait_until(grace, || groups.are_empty()) {
                 groups.kill_and_wait();
             }
             sweep_killed_helpers(&groups);
+            // Listed again, since a job may have made the state directory meanwhile.
+            directories().for_each(|(path, _)| drop(CallDir { path, handle: None }));
         }
 
         /// Cleans up after the helpers that were killed along with these groups.
@@ -8782,7 +8784,7 @@ mod exec {
                     Ok((message, call_dir)) => {
                         self.groups = Groups::new(session, [worker]).working_in([call_dir.clone()]);
                         self.enter(Phase::Running, self.spec.timeout);
-                        lane.assign(self.id, &message, call_dir, script);
+                        lane.assign(self.id, &message, call_dir);
                         // A lone call is not worth the thread that this takes.
                         self.call_dir.iter_mut().filter(|_| script.mode == Mode::Serve).for_each(CallDir::hold_open);
                     }
@@ -9106,7 +9108,7 @@ mod exec {
             records: Records,
             jobs: Option<Pipe>,
             channel: Channel,
-            /// For the output of the worker that is to have the next job.
+            /// For the output of its idle worker.
             output: Option<Pipe>,
             outputs_made: u64,
             /// Where the pipes are FIFOs, their directory.
@@ -9136,7 +9138,7 @@ mod exec {
                     tickets: &channel.tickets.endpoint,
                 };
                 shell.order(Order::StartLane { number, pipes, script });
-                let mut lane = Lane {
+                Ok(Lane {
                     number,
                     has_worked: false,
                     state: State::Starting(Instant::now() + START_CHECK),
@@ -9151,9 +9153,7 @@ mod exec {
                     output: None,
                     outputs_made: 0,
                     fifos,
-                };
-                lane.renew_output(script);
-                Ok(lane)
+                })
             }
 
             /// The shell has told us its pid.
@@ -9189,23 +9189,20 @@ mod exec {
             }
 
             /// If the job cannot be written, the lane closes, and reports its worker as killed.
-            pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf, script: &Script) {
+            pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf) {
                 self.job = Some(Assignment { id, call_dir, mark: PidMark::now() });
                 self.send(message);
                 (self.state, self.has_worked) = (State::Busy, true);
-                self.renew_output(script);
             }
 
-            /// The next worker opens its pipe as soon as it is forked, so that no call waits for that.
-            /// Without one, the lane closes after its job.
-            fn renew_output(&mut self, script: &Script) {
+            /// A worker opens its pipe as soon as it is forked, so that no call waits for that.
+            fn open_output(&mut self, script: &Script) -> io::Result<()> {
                 self.outputs_made += 1;
                 let fifo = self.fifos.as_ref().map(|folder| folder.path.join(self.outputs_made.to_string()));
-                self.output = Pipe::new(Direction::FromShell, fifo).ok();
-                match self.output.as_ref().map(|pipe| shell::point_output(&pipe.endpoint, script)) {
-                    Some(message) => self.send(&message),
-                    None => self.jobs = None,
-                }
+                let output = Pipe::new(Direction::FromShell, fifo)?;
+                self.send(&shell::point_output(&output.endpoint, script));
+                self.output = Some(output);
+                Ok(())
             }
 
             fn send(&mut self, message: &str) {
@@ -9233,7 +9230,13 @@ mod exec {
             }
 
             /// Returns whether the lane is still there.
-            pub fn receive(&mut self, poll: &Poll, shell_is_gone: bool, news: &mut Vec<(JobId, News)>) -> bool {
+            pub fn receive(
+                &mut self,
+                poll: &Poll,
+                script: &Script,
+                shell_is_gone: bool,
+                news: &mut Vec<(JobId, News)>,
+            ) -> bool {
                 let has_report = poll.can_read(&self.reports.ours);
                 let mut lives = !has_report || self.records.fill(&self.reports.ours);
                 // After the reports are read, so that all that a worker said comes before its end.
@@ -9245,7 +9248,7 @@ mod exec {
                     self.close();
                 }
                 while let Some(record) = self.records.next() {
-                    news.extend(Report::decode(record).and_then(|report| self.hear_report(report)));
+                    news.extend(Report::decode(record).and_then(|report| self.hear_report(report, script)));
                 }
                 match self.state {
                     State::Idle(_) if !self.channel.is_clean() => self.close(),
@@ -9273,16 +9276,15 @@ mod exec {
                 self.channel.pipes().into_iter().chain([&mut self.reports]).chain(&mut self.jobs)
             }
 
-            fn hear_report(&mut self, report: Report) -> Option<(JobId, News)> {
+            fn hear_report(&mut self, report: Report, script: &Script) -> Option<(JobId, News)> {
                 // The lane has opened its pipes.
                 self.pipes().for_each(|pipe| pipe.theirs = None);
                 match report {
                     Report::Ready { worker } => {
                         self.worker = Group::led_by(worker, self.session);
-                        let has_output = self.output.as_ref().is_some_and(Pipe::is_in_place);
-                        match self.worker {
-                            Some(worker) if self.is_open() && has_output => self.state = State::Idle(worker),
-                            _ => self.close(),
+                        match self.worker.filter(|_| self.is_open() && self.open_output(script).is_ok()) {
+                            Some(worker) => self.state = State::Idle(worker),
+                            None => self.close(),
                         }
                         None
                     }
@@ -9465,7 +9467,7 @@ mod exec {
                 }
                 let mut news = Vec::new();
                 let gone = self.lanes.extract_if(.., |lane| {
-                    let lives = lane.receive(poll, self.shell.is_gone(), &mut news);
+                    let lives = lane.receive(poll, &self.script, self.shell.is_gone(), &mut news);
                     if self.closed_at.is_some() && !lane.is_starting() {
                         lane.close();
                     }
@@ -10541,7 +10543,7 @@ mod shell {
         use std::io;
         use std::path::{Path, PathBuf};
 
-        /// What the smallest pipe holds, less room for the `point_output` before and after it.
+        /// What the smallest pipe holds, less room for the `point_output` before it.
         const MAX_JOB: usize = 3072;
 
         /// It gets the arguments as one more word.
@@ -10580,15 +10582,19 @@ mod shell {
 
         /// A worker's first message, which it obeys while it waits for its job.
         pub fn point_output(pipe: &Endpoint, script: &Script) -> String {
-            frame(&redirect(pipe.redirection(1) + " 2>&1", script))
+            frame(&redirect(pipe, 1, " 2>&1", script))
         }
 
-        fn redirect(streams: String, script: &Script) -> String {
-            if script.defines("exec") {
+        /// Code that fails unless it leaves `pipe` at `fd`.
+        fn redirect(pipe: &Endpoint, fd: i32, copies: &str, script: &Script) -> String {
+            let streams = pipe.redirection(fd) + copies;
+            let code = if script.defines("exec") {
                 format!("_mcp_redirect {}", quote(streams))
             } else {
                 format!("\\exec {streams}")
-            }
+            };
+            // In place of a FIFO that has been removed, Bash makes a file, and the output would be lost.
+            if pipe.is_fifo { format!("{code}&&[[ -p /dev/fd/{fd} ]]") } else { code }
         }
 
         pub struct Job<'a> {
@@ -10609,10 +10615,8 @@ mod shell {
 
         impl Job<'_> {
             pub fn encode(&self, script: &Script) -> io::Result<String> {
-                let mut code = self
-                    .stderr
-                    .map(|pipe| redirect(pipe.redirection(2), script) + "||builtin exit 129\n")
-                    .unwrap_or_default();
+                let mut code =
+                    self.stderr.map(|pipe| redirect(pipe, 2, "", script) + "||builtin exit 129\n").unwrap_or_default();
                 code += &format!("_mcp_job_id={} _mcp_call_dir={}", self.id, quote_path(self.call_dir));
                 code.extend([" MCP_CALL_TMPDIR=$_mcp_call_dir/tmp _mcp_arguments=", &self.inputs.arguments]);
                 if self.wants_progress {
@@ -11117,7 +11121,7 @@ _mcp_await_job() {
         # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
         ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
     fi
-    # The first message, which is here already, points the output at a new pipe.
+    # The first message, which comes at once, points the output at a new pipe.
     _mcp_receive "$_mcp_lifeline" && builtin eval "$REPLY" &&
         builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" 5 &&
         builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" "$REPLY" || builtin exit 129
@@ -12158,7 +12162,7 @@ _mcp_on_error() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.3.0", "+2915027260");
+    pub const STAMP: &str = concat!("0.3.0", "+455361622");
 
     /// The server that `self-test` tries.
     pub const TEST_SERVER: &str = r##"# shellcheck shell=bash disable=SC1090

@@ -140,7 +140,7 @@ impl Job {
             Ok((message, call_dir)) => {
                 self.groups = Groups::new(session, [worker]).working_in([call_dir.clone()]);
                 self.enter(Phase::Running, self.spec.timeout);
-                lane.assign(self.id, &message, call_dir, script);
+                lane.assign(self.id, &message, call_dir);
                 // A lone call is not worth the thread that this takes.
                 self.call_dir.iter_mut().filter(|_| script.mode == Mode::Serve).for_each(CallDir::hold_open);
             }

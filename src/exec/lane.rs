@@ -62,7 +62,7 @@ pub struct Lane {
     records: Records,
     jobs: Option<Pipe>,
     channel: Channel,
-    /// For the output of the worker that is to have the next job.
+    /// For the output of its idle worker.
     output: Option<Pipe>,
     outputs_made: u64,
     /// Where the pipes are FIFOs, their directory.
@@ -91,7 +91,7 @@ impl Lane {
             tickets: &channel.tickets.endpoint,
         };
         shell.order(Order::StartLane { number, pipes, script });
-        let mut lane = Lane {
+        Ok(Lane {
             number,
             has_worked: false,
             state: State::Starting(Instant::now() + START_CHECK),
@@ -106,9 +106,7 @@ impl Lane {
             output: None,
             outputs_made: 0,
             fifos,
-        };
-        lane.renew_output(script);
-        Ok(lane)
+        })
     }
 
     /// The shell has told us its pid.
@@ -144,23 +142,20 @@ impl Lane {
     }
 
     /// If the job cannot be written, the lane closes, and reports its worker as killed.
-    pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf, script: &Script) {
+    pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf) {
         self.job = Some(Assignment { id, call_dir, mark: PidMark::now() });
         self.send(message);
         (self.state, self.has_worked) = (State::Busy, true);
-        self.renew_output(script);
     }
 
-    /// The next worker opens its pipe as soon as it is forked, so that no call waits for that.
-    /// Without one, the lane closes after its job.
-    fn renew_output(&mut self, script: &Script) {
+    /// A worker opens its pipe as soon as it is forked, so that no call waits for that.
+    fn open_output(&mut self, script: &Script) -> io::Result<()> {
         self.outputs_made += 1;
         let fifo = self.fifos.as_ref().map(|folder| folder.path.join(self.outputs_made.to_string()));
-        self.output = Pipe::new(Direction::FromShell, fifo).ok();
-        match self.output.as_ref().map(|pipe| shell::point_output(&pipe.endpoint, script)) {
-            Some(message) => self.send(&message),
-            None => self.jobs = None,
-        }
+        let output = Pipe::new(Direction::FromShell, fifo)?;
+        self.send(&shell::point_output(&output.endpoint, script));
+        self.output = Some(output);
+        Ok(())
     }
 
     fn send(&mut self, message: &str) {
@@ -188,7 +183,13 @@ impl Lane {
     }
 
     /// Returns whether the lane is still there.
-    pub fn receive(&mut self, poll: &Poll, shell_is_gone: bool, news: &mut Vec<(JobId, News)>) -> bool {
+    pub fn receive(
+        &mut self,
+        poll: &Poll,
+        script: &Script,
+        shell_is_gone: bool,
+        news: &mut Vec<(JobId, News)>,
+    ) -> bool {
         let has_report = poll.can_read(&self.reports.ours);
         let mut lives = !has_report || self.records.fill(&self.reports.ours);
         // After the reports are read, so that all that a worker said comes before its end.
@@ -200,7 +201,7 @@ impl Lane {
             self.close();
         }
         while let Some(record) = self.records.next() {
-            news.extend(Report::decode(record).and_then(|report| self.hear_report(report)));
+            news.extend(Report::decode(record).and_then(|report| self.hear_report(report, script)));
         }
         match self.state {
             State::Idle(_) if !self.channel.is_clean() => self.close(),
@@ -228,16 +229,15 @@ impl Lane {
         self.channel.pipes().into_iter().chain([&mut self.reports]).chain(&mut self.jobs)
     }
 
-    fn hear_report(&mut self, report: Report) -> Option<(JobId, News)> {
+    fn hear_report(&mut self, report: Report, script: &Script) -> Option<(JobId, News)> {
         // The lane has opened its pipes.
         self.pipes().for_each(|pipe| pipe.theirs = None);
         match report {
             Report::Ready { worker } => {
                 self.worker = Group::led_by(worker, self.session);
-                let has_output = self.output.as_ref().is_some_and(Pipe::is_in_place);
-                match self.worker {
-                    Some(worker) if self.is_open() && has_output => self.state = State::Idle(worker),
-                    _ => self.close(),
+                match self.worker.filter(|_| self.is_open() && self.open_output(script).is_ok()) {
+                    Some(worker) => self.state = State::Idle(worker),
+                    None => self.close(),
                 }
                 None
             }

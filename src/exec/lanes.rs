@@ -115,7 +115,7 @@ impl Lanes {
         }
         let mut news = Vec::new();
         let gone = self.lanes.extract_if(.., |lane| {
-            let lives = lane.receive(poll, self.shell.is_gone(), &mut news);
+            let lives = lane.receive(poll, &self.script, self.shell.is_gone(), &mut news);
             if self.closed_at.is_some() && !lane.is_starting() {
                 lane.close();
             }

@@ -5,7 +5,7 @@ use super::{COMPLETER, Endpoint, MAX_INLINE, ROUTER, Script, frame, shorten, wri
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// What the smallest pipe holds, less room for the `point_output` before and after it.
+/// What the smallest pipe holds, less room for the `point_output` before it.
 const MAX_JOB: usize = 3072;
 
 /// It gets the arguments as one more word.
@@ -44,11 +44,16 @@ impl Inputs {
 
 /// A worker's first message, which it obeys while it waits for its job.
 pub fn point_output(pipe: &Endpoint, script: &Script) -> String {
-    frame(&redirect(pipe.redirection(1) + " 2>&1", script))
+    frame(&redirect(pipe, 1, " 2>&1", script))
 }
 
-fn redirect(streams: String, script: &Script) -> String {
-    if script.defines("exec") { format!("_mcp_redirect {}", quote(streams)) } else { format!("\\exec {streams}") }
+/// Code that fails unless it leaves `pipe` at `fd`.
+fn redirect(pipe: &Endpoint, fd: i32, copies: &str, script: &Script) -> String {
+    let streams = pipe.redirection(fd) + copies;
+    let code =
+        if script.defines("exec") { format!("_mcp_redirect {}", quote(streams)) } else { format!("\\exec {streams}") };
+    // In place of a FIFO that has been removed, Bash makes a file, and the output would be lost.
+    if pipe.is_fifo { format!("{code}&&[[ -p /dev/fd/{fd} ]]") } else { code }
 }
 
 pub struct Job<'a> {
@@ -70,7 +75,7 @@ pub struct Job<'a> {
 impl Job<'_> {
     pub fn encode(&self, script: &Script) -> io::Result<String> {
         let mut code =
-            self.stderr.map(|pipe| redirect(pipe.redirection(2), script) + "||builtin exit 129\n").unwrap_or_default();
+            self.stderr.map(|pipe| redirect(pipe, 2, "", script) + "||builtin exit 129\n").unwrap_or_default();
         code += &format!("_mcp_job_id={} _mcp_call_dir={}", self.id, quote_path(self.call_dir));
         code.extend([" MCP_CALL_TMPDIR=$_mcp_call_dir/tmp _mcp_arguments=", &self.inputs.arguments]);
         if self.wants_progress {

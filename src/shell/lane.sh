@@ -104,7 +104,7 @@ _mcp_await_job() {
         # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
         ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
     fi
-    # The first message, which is here already, points the output at a new pipe.
+    # The first message, which comes at once, points the output at a new pipe.
     _mcp_receive "$_mcp_lifeline" && builtin eval "$REPLY" &&
         builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" 5 &&
         builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" "$REPLY" || builtin exit 129

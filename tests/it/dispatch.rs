@@ -1,7 +1,7 @@
 //! Which function runs, in what surroundings, and the before-tool hook.
 
 use crate::assert_holds;
-use crate::support::{Scratch, Server};
+use crate::support::{Scratch, Server, text};
 use serde_json::json;
 
 #[test]
@@ -176,4 +176,21 @@ fn a_lane_that_loses_a_fifo_as_it_starts_is_replaced() {
         assert!(scratch.has(fifo));
         scratch.assert_nothing_left();
     }
+}
+
+#[test]
+fn a_worker_that_loses_the_fifo_for_its_output_gives_no_empty_result() {
+    let scratch = Scratch::with_names(&["t"]);
+    let mut command = scratch.script(
+        r#"tool_t() { echo whole; }
+        set -T; trap '[[ ${FUNCNAME[0]-}:$BASH_COMMAND != _mcp_await_job:*exec* || -e 1 ]] || mv tmp/*/1 .' DEBUG
+        run_mcp_server"#,
+    );
+    let mut server = Server::start(command.env("MCP_CORE_FIFOS", "1"));
+    let first = server.call("t", json!({}));
+    assert!(first["result"]["isError"] == true || text(&first) == "whole", "{first}");
+    assert_eq!(server.text("t", json!({})), "whole");
+    server.finish();
+    assert!(scratch.has("1"));
+    scratch.assert_nothing_left();
 }
