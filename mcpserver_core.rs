@@ -178,12 +178,10 @@
 //manifest [dependencies]
 //manifest libc = "0.2"
 //manifest serde_json = { version = "1", features = ["arbitrary_precision", "preserve_order"] }
-//manifest [profile.release]
-//manifest codegen-units = 1
-//manifest lto = true
-//manifest panic = "abort"
-//manifest strip = true
 //manifest [workspace]
+//manifest # A host is waiting. This builds in well under half the time of the release's profile.
+//manifest [profile]
+//manifest release = { opt-level = 2, lto = "off", panic = "abort", strip = true }
 //
 //locked equivalent 1.0.3 00d174d5400e5e8fd687ad1049e2f578285fa914201b1af7e8b112a4546bd826
 //locked foldhash 0.2.0 77ce24cb58228fbb8aa041425bb1050850ac19177686ea6e0f41a70416f56fdb

@@ -81,10 +81,13 @@ function print_manifest(    line, section) {
         if (line ~ /^\[/) section = line
         if (line == "" || line ~ /^#/) continue
         if (section == "[dependencies]" && line != section) needed[substr(line, 1, index(line, " ") - 1)]
-        if (section == "[dependencies]" || section == "[[bin]]" || section == "[profile.release]" ||
+        if (section == "[dependencies]" || section == "[[bin]]" ||
             section == "[package]" && line ~ /^(\[|name |edition |rust-version )/) print "//manifest " line
     }
     print "//manifest [workspace]"
+    print "//manifest # A host is waiting. This builds in well under half the time of the release's profile."
+    print "//manifest [profile]"
+    print "//manifest release = { opt-level = 2, lto = \"off\", panic = \"abort\", strip = true }"
 }
 
 # The packages that the dependencies reach, which leaves out those of the tests.
