@@ -48,12 +48,17 @@ pub fn image_type(bytes: &[u8]) -> Option<&'static str> {
 
 pub fn base64(bytes: &[u8]) -> String {
     const DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    let mut text = String::with_capacity(bytes.len().div_ceil(3) * 4);
-    for chunk in bytes.chunks(3) {
-        let bits = chunk.iter().zip([16, 8, 0]).fold(0, |bits, (byte, shift)| bits | usize::from(*byte) << shift);
-        text.extend(
-            (0..4).map(|at| if at <= chunk.len() { char::from(DIGITS[bits >> (18 - 6 * at) & 63]) } else { '=' }),
-        );
+    let digits = |&[first, second, third]: &[u8; 3]| {
+        let bits = u32::from_be_bytes([0, first, second, third]) as usize;
+        [18, 12, 6, 0].map(|shift| DIGITS[bits >> shift & 63])
+    };
+    let (triples, rest) = bytes.as_chunks();
+    let mut text = Vec::with_capacity(triples.len() + 1);
+    text.extend(triples.iter().map(digits));
+    if !rest.is_empty() {
+        let mut last = digits(&std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)));
+        last[rest.len() + 1..].fill(b'=');
+        text.push(last);
     }
-    text
+    String::from_utf8(text.into_flattened()).unwrap_or_default()
 }
