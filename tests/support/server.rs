@@ -167,7 +167,8 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("stderr: {:.3000}", self.stderr());
+            // Its scratch folder lists the processes, which shows where one hangs, and then ends them.
+            return eprintln!("stderr: {:.3000}", self.stderr());
         }
         let _ = self.child.kill();
         let _ = self.child.wait();
