@@ -23,6 +23,7 @@ _mcp_start_lane() {
 
 # Jobs come on the descriptor that was the lifeline, and reports go to stdout.
 _mcp_lane() {
+    ((_mcp_bash < 503 || $# > 0)) || _mcp_regain_errexit
     builtin local _mcp_code _mcp_woken='' _mcp_options _mcp_restore_options REPLY
     _mcp_set_up_lane
     builtin trap - EXIT
@@ -63,6 +64,14 @@ _mcp_lane() {
         # Disown before any loop, or Bash allocates its 512 KiB table of exit statuses.
         builtin disown -a
     done
+}
+
+# Under `if eval ...` or `if source ...`, Bash 5.3 drops errexit and ERR in every inner eval, but not in a callback.
+# Returns if ERR works. Otherwise it runs the lane, which never returns.
+_mcp_regain_errexit() {
+    builtin trap 'builtin return 0' ERR
+    builtin false
+    builtin mapfile -c 1 -C '_mcp_lane </dev/null' <<<''
 }
 
 _mcp_set_up_lane() {
