@@ -8643,12 +8643,12 @@ mod exec {
         //! Whatever the cause, it ends in one order: cancel hook, TERM, KILL, then its files.
 
         use super::call_dir::{self, CallDir};
-        use super::group::{self, Backoff, GRACE, Group, Groups, Session};
-        use super::lane::{Lane, News};
+        use super::group::{self, Backoff, GRACE, Group, Groups, PidMark, Session};
+        use super::lane::{Assignment, Lane, News};
         use super::pipe::Pipe;
         use super::{Capture, Ending, Form, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
         use crate::shell::{self, Command, Direction, ErrorSite, Inputs, Mode, Script};
-        use crate::sys::{Poll, clock};
+        use crate::sys::{self, Poll, clock};
         use crate::util::{log, text};
         use std::fs::{self, File};
         use std::path::PathBuf;
@@ -8778,11 +8778,13 @@ mod exec {
             pub fn launch(&mut self, lane: &mut Lane, shell: &ServerShell, script: &Script, session: Session) {
                 let (Some(worker), Some(output)) = (lane.idle_worker(), lane.take_output()) else { return };
                 self.streams[0] = Some((output, Capture::new(self.spec.stdout)));
-                match self.prepare(worker, shell, script) {
+                // An early reply costs CPU time, and saves waiting only if a core is free to carry it.
+                let mark = if sys::are_cores_crowded() { None } else { PidMark::now() };
+                match self.prepare(worker, mark.is_some(), shell, script) {
                     Ok((message, call_dir)) => {
                         self.groups = Groups::new(session, [worker]).working_in([call_dir.clone()]);
                         self.enter(Phase::Running, self.spec.timeout);
-                        lane.assign(self.id, &message, call_dir);
+                        lane.assign(Assignment { id: self.id, call_dir, mark }, &message);
                         // A lone call is not worth the thread that this takes.
                         self.call_dir.iter_mut().filter(|_| script.mode == Mode::Serve).for_each(CallDir::hold_open);
                     }
@@ -8802,6 +8804,7 @@ mod exec {
             fn prepare(
                 &mut self,
                 worker: Group,
+                reports_return: bool,
                 shell: &ServerShell,
                 script: &Script,
             ) -> io::Result<(String, PathBuf)> {
@@ -8836,6 +8839,7 @@ mod exec {
                     stderr: endpoint(1),
                     before_hook: endpoint(2).map(|output| (spec.name.as_str(), output)),
                     wants_progress: spec.wants_progress,
+                    reports_return,
                     errexit: spec.errexit,
                     capabilities: &spec.capabilities,
                 };
@@ -9106,18 +9110,18 @@ mod exec {
             records: Records,
             jobs: Option<Pipe>,
             channel: Channel,
-            /// For the output of its idle worker.
+            /// For the output of its next job.
             output: Option<Pipe>,
             outputs_made: u64,
             /// Where the pipes are FIFOs, their directory.
             fifos: Option<CallDir>,
         }
 
-        struct Assignment {
-            id: JobId,
-            call_dir: PathBuf,
+        pub struct Assignment {
+            pub id: JobId,
+            pub call_dir: PathBuf,
             /// Taken before the job could fork. None once an early reply is out of the question.
-            mark: Option<PidMark>,
+            pub mark: Option<PidMark>,
         }
 
         impl Lane {
@@ -9136,7 +9140,7 @@ mod exec {
                     tickets: &channel.tickets.endpoint,
                 };
                 shell.order(Order::StartLane { number, pipes, script });
-                Ok(Lane {
+                let mut lane = Lane {
                     number,
                     has_worked: false,
                     state: State::Starting(Instant::now() + START_CHECK),
@@ -9151,7 +9155,9 @@ mod exec {
                     output: None,
                     outputs_made: 0,
                     fifos,
-                })
+                };
+                lane.open_output(script)?;
+                Ok(lane)
             }
 
             /// The shell has told us its pid.
@@ -9187,13 +9193,13 @@ mod exec {
             }
 
             /// If the job cannot be written, the lane closes, and reports its worker as killed.
-            pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf) {
-                self.job = Some(Assignment { id, call_dir, mark: PidMark::now() });
+            pub fn assign(&mut self, job: Assignment, message: &str) {
+                self.job = Some(job);
                 self.send(message);
                 (self.state, self.has_worked) = (State::Busy, true);
             }
 
-            /// A worker opens its pipe as soon as it is forked, so that no call waits for that.
+            /// The next worker finds this message waiting, and opens its pipe before any call needs that.
             fn open_output(&mut self, script: &Script) -> io::Result<()> {
                 self.outputs_made += 1;
                 let fifo = self.fifos.as_ref().map(|folder| folder.path.join(self.outputs_made.to_string()));
@@ -9280,7 +9286,7 @@ mod exec {
                 match report {
                     Report::Ready { worker } => {
                         self.worker = Group::led_by(worker, self.session);
-                        match self.worker.filter(|_| self.is_open() && self.open_output(script).is_ok()) {
+                        match self.worker.filter(|_| self.is_open()) {
                             Some(worker) => self.state = State::Idle(worker),
                             None => self.close(),
                         }
@@ -9288,7 +9294,7 @@ mod exec {
                     }
                     Report::Exited { status } => {
                         self.worker = None;
-                        if status > 128 || self.jobs.is_none() {
+                        if status > 128 || self.jobs.is_none() || self.open_output(script).is_err() {
                             self.close();
                         } else {
                             self.state = State::Forking;
@@ -10606,6 +10612,8 @@ mod shell {
             /// The tool's name, and where the hook's output goes.
             pub before_hook: Option<(&'a str, &'a Endpoint)>,
             pub wants_progress: bool,
+            /// Whether the worker is to say so as the command returns, ahead of its exit.
+            pub reports_return: bool,
             pub errexit: bool,
             /// For `mcp_supports`.
             pub capabilities: &'a [String],
@@ -10619,6 +10627,9 @@ mod shell {
                 code.extend([" MCP_CALL_TMPDIR=$_mcp_call_dir/tmp _mcp_arguments=", &self.inputs.arguments]);
                 if self.wants_progress {
                     code += " _mcp_wants_progress=1";
+                }
+                if self.reports_return {
+                    code += " _mcp_reports_return=1";
                 }
                 if !self.capabilities.is_empty() {
                     code.extend([" _mcp_capabilities=", &quote(self.capabilities.join(" "))]);
@@ -11048,9 +11059,14 @@ _mcp_lane() {
     builtin set -m
     for (( ; ; )); do
         # Written out, so that no function of ours returns after the tool and fires its RETURN trap.
-        # Kept short, since each command here costs every call some page faults.
+        # Each command here costs every call some page faults, and a function costs several times that.
         (
-            _mcp_await_job
+            _mcp_set_up_worker
+            # The first message points the output at a new pipe. The second is the job.
+            builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" 5 &&
+                builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" "$REPLY" && builtin eval "$REPLY" &&
+                builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" 5 &&
+                builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" "$REPLY" || builtin exit 129
             # Sets variables (by _mcp_prepare if a hook comes first), and leaves the command in "$@".
             builtin eval "$REPLY"
             [[ -z $_mcp_hook_output ]] || _mcp_run_before_hook
@@ -11060,8 +11076,9 @@ _mcp_lane() {
                 _mcp_code=$?
                 [[ $- != *x* ]] || _mcp_end_trace
                 # With no trap listed first, this may let the helper reply before we have exited.
-                { builtin trap -p EXIT DEBUG; builtin printf '\0\0returned\0status=%s\0\0' "$_mcp_code"; } \
-                    >&"$_mcp_notices" || _mcp_drop_unwritten
+                [[ -z $_mcp_reports_return ]] ||
+                    { builtin trap -p EXIT DEBUG; builtin printf '\0\0returned\0status=%s\0\0' "$_mcp_code"; } \
+                        >&"$_mcp_notices" || _mcp_drop_unwritten
             } 2>&-
             builtin exit "$_mcp_code"
         ) >&2 &
@@ -11091,7 +11108,8 @@ _mcp_regain_errexit() {
 
 _mcp_set_up_lane() {
     _mcp_notices=${_mcp_fds[4]} _mcp_requests=${_mcp_fds[5]} _mcp_answers=${_mcp_fds[6]} _mcp_tickets=${_mcp_fds[7]}
-    _mcp_call_dir='' _mcp_wants_progress='' _mcp_capabilities='' _mcp_hook_output='' _mcp_is_guarding='' _mcp_is_old=''
+    _mcp_call_dir='' _mcp_wants_progress='' _mcp_capabilities='' _mcp_hook_output='' _mcp_is_guarding=''
+    _mcp_reports_return='' _mcp_is_old=''
     ((_mcp_bash >= 404)) || _mcp_is_old=1
     builtin unset _mcp_arguments TMOUT
     builtin export MCP_CALL_TMPDIR=
@@ -11120,18 +11138,17 @@ _mcp_forget_last_job() {
     builtin wait "$!"
 }
 
-_mcp_await_job() {
+# Being a function, this also takes the page faults of a first function before the tool's does.
+_mcp_set_up_worker() {
     builtin set +m
-    if [[ -n $_mcp_is_old ]]; then
-        # Here $! can be the worker itself.
-        _mcp_forget_last_job
-        # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
-        ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
-    fi
-    # The first message, which comes at once, points the output at a new pipe.
-    _mcp_receive "$_mcp_lifeline" && builtin eval "$REPLY" &&
-        builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" 5 &&
-        builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" "$REPLY" || builtin exit 129
+    [[ -z $_mcp_is_old ]] || _mcp_set_up_old_worker
+}
+
+_mcp_set_up_old_worker() {
+    # Here $! can be the worker itself.
+    _mcp_forget_last_job
+    # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
+    ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
 }
 
 _mcp_run_before_hook() {
@@ -12169,7 +12186,7 @@ _mcp_on_error() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.3.0", "+3533647701");
+    pub const STAMP: &str = concat!("0.3.0", "+2703989662");
 
     /// The server that `self-test` tries.
     pub const TEST_SERVER: &str = r##"# shellcheck shell=bash disable=SC1090
@@ -16074,9 +16091,25 @@ mod sys {
         /// The pid that was given out last. Pids rise until they wrap around.
         pub fn newest_pid() -> Option<Pid> {
             static FILE: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/sys/kernel/ns_last_pid").ok());
-            let mut digits = [0; 16];
-            let length = FILE.as_ref()?.read_at(&mut digits, 0).ok()?;
-            str::from_utf8(&digits[..length]).ok()?.trim_end().parse().ok()
+            read_number(FILE.as_ref()?, 0)
+        }
+
+        /// Whether several processes are queueing for each of the machine's cores.
+        pub fn are_cores_crowded() -> bool {
+            const QUEUE: i64 = 4;
+            static FILE: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/loadavg").ok());
+            // SAFETY: takes a number.
+            static CORES: LazyLock<i64> = LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as i64);
+            // The three averages come first, then how many can run now.
+            FILE.as_ref()
+                .and_then(|file| read_number(file, 3))
+                .is_some_and(|runnable| i64::from(runnable) > QUEUE * *CORES)
+        }
+
+        fn read_number(file: &File, field: usize) -> Option<i32> {
+            let mut line = [0; 64];
+            let length = file.read_at(&mut line, 0).ok()?;
+            str::from_utf8(&line[..length]).ok()?.split([' ', '/', '\n']).nth(field)?.parse().ok()
         }
 
         /// Whether the process has a pipe for its stdin.
@@ -16128,6 +16161,10 @@ mod sys {
 
         pub fn newest_pid() -> Option<Pid> {
             None
+        }
+
+        pub fn are_cores_crowded() -> bool {
+            false
         }
     }
 

@@ -3,12 +3,12 @@
 //! Whatever the cause, it ends in one order: cancel hook, TERM, KILL, then its files.
 
 use super::call_dir::{self, CallDir};
-use super::group::{self, Backoff, GRACE, Group, Groups, Session};
-use super::lane::{Lane, News};
+use super::group::{self, Backoff, GRACE, Group, Groups, PidMark, Session};
+use super::lane::{Assignment, Lane, News};
 use super::pipe::Pipe;
 use super::{Capture, Ending, Form, JobId, JobSpec, Leftovers, Outcome, ServerShell, attach};
 use crate::shell::{self, Command, Direction, ErrorSite, Inputs, Mode, Script};
-use crate::sys::{Poll, clock};
+use crate::sys::{self, Poll, clock};
 use crate::util::{log, text};
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -136,11 +136,13 @@ impl Job {
     pub fn launch(&mut self, lane: &mut Lane, shell: &ServerShell, script: &Script, session: Session) {
         let (Some(worker), Some(output)) = (lane.idle_worker(), lane.take_output()) else { return };
         self.streams[0] = Some((output, Capture::new(self.spec.stdout)));
-        match self.prepare(worker, shell, script) {
+        // An early reply costs CPU time, and saves waiting only if a core is free to carry it.
+        let mark = if sys::are_cores_crowded() { None } else { PidMark::now() };
+        match self.prepare(worker, mark.is_some(), shell, script) {
             Ok((message, call_dir)) => {
                 self.groups = Groups::new(session, [worker]).working_in([call_dir.clone()]);
                 self.enter(Phase::Running, self.spec.timeout);
-                lane.assign(self.id, &message, call_dir);
+                lane.assign(Assignment { id: self.id, call_dir, mark }, &message);
                 // A lone call is not worth the thread that this takes.
                 self.call_dir.iter_mut().filter(|_| script.mode == Mode::Serve).for_each(CallDir::hold_open);
             }
@@ -155,7 +157,13 @@ impl Job {
     }
 
     /// Makes the job's files and pipes. Returns the message for its worker, and the directory that it works in.
-    fn prepare(&mut self, worker: Group, shell: &ServerShell, script: &Script) -> io::Result<(String, PathBuf)> {
+    fn prepare(
+        &mut self,
+        worker: Group,
+        reports_return: bool,
+        shell: &ServerShell,
+        script: &Script,
+    ) -> io::Result<(String, PathBuf)> {
         let (created, spec) = (CallDir::create(&shell.prefix, worker), &mut self.spec);
         let call_dir = match &self.cancelled {
             // It works in its call's directory. Its own only marks it for `call_dir::sweep`.
@@ -185,6 +193,7 @@ impl Job {
             stderr: endpoint(1),
             before_hook: endpoint(2).map(|output| (spec.name.as_str(), output)),
             wants_progress: spec.wants_progress,
+            reports_return,
             errexit: spec.errexit,
             capabilities: &spec.capabilities,
         };

@@ -62,18 +62,18 @@ pub struct Lane {
     records: Records,
     jobs: Option<Pipe>,
     channel: Channel,
-    /// For the output of its idle worker.
+    /// For the output of its next job.
     output: Option<Pipe>,
     outputs_made: u64,
     /// Where the pipes are FIFOs, their directory.
     fifos: Option<CallDir>,
 }
 
-struct Assignment {
-    id: JobId,
-    call_dir: PathBuf,
+pub struct Assignment {
+    pub id: JobId,
+    pub call_dir: PathBuf,
     /// Taken before the job could fork. None once an early reply is out of the question.
-    mark: Option<PidMark>,
+    pub mark: Option<PidMark>,
 }
 
 impl Lane {
@@ -91,7 +91,7 @@ impl Lane {
             tickets: &channel.tickets.endpoint,
         };
         shell.order(Order::StartLane { number, pipes, script });
-        Ok(Lane {
+        let mut lane = Lane {
             number,
             has_worked: false,
             state: State::Starting(Instant::now() + START_CHECK),
@@ -106,7 +106,9 @@ impl Lane {
             output: None,
             outputs_made: 0,
             fifos,
-        })
+        };
+        lane.open_output(script)?;
+        Ok(lane)
     }
 
     /// The shell has told us its pid.
@@ -142,13 +144,13 @@ impl Lane {
     }
 
     /// If the job cannot be written, the lane closes, and reports its worker as killed.
-    pub fn assign(&mut self, id: JobId, message: &str, call_dir: PathBuf) {
-        self.job = Some(Assignment { id, call_dir, mark: PidMark::now() });
+    pub fn assign(&mut self, job: Assignment, message: &str) {
+        self.job = Some(job);
         self.send(message);
         (self.state, self.has_worked) = (State::Busy, true);
     }
 
-    /// A worker opens its pipe as soon as it is forked, so that no call waits for that.
+    /// The next worker finds this message waiting, and opens its pipe before any call needs that.
     fn open_output(&mut self, script: &Script) -> io::Result<()> {
         self.outputs_made += 1;
         let fifo = self.fifos.as_ref().map(|folder| folder.path.join(self.outputs_made.to_string()));
@@ -235,7 +237,7 @@ impl Lane {
         match report {
             Report::Ready { worker } => {
                 self.worker = Group::led_by(worker, self.session);
-                match self.worker.filter(|_| self.is_open() && self.open_output(script).is_ok()) {
+                match self.worker.filter(|_| self.is_open()) {
                     Some(worker) => self.state = State::Idle(worker),
                     None => self.close(),
                 }
@@ -243,7 +245,7 @@ impl Lane {
             }
             Report::Exited { status } => {
                 self.worker = None;
-                if status > 128 || self.jobs.is_none() {
+                if status > 128 || self.jobs.is_none() || self.open_output(script).is_err() {
                     self.close();
                 } else {
                     self.state = State::Forking;

@@ -67,6 +67,8 @@ pub struct Job<'a> {
     /// The tool's name, and where the hook's output goes.
     pub before_hook: Option<(&'a str, &'a Endpoint)>,
     pub wants_progress: bool,
+    /// Whether the worker is to say so as the command returns, ahead of its exit.
+    pub reports_return: bool,
     pub errexit: bool,
     /// For `mcp_supports`.
     pub capabilities: &'a [String],
@@ -80,6 +82,9 @@ impl Job<'_> {
         code.extend([" MCP_CALL_TMPDIR=$_mcp_call_dir/tmp _mcp_arguments=", &self.inputs.arguments]);
         if self.wants_progress {
             code += " _mcp_wants_progress=1";
+        }
+        if self.reports_return {
+            code += " _mcp_reports_return=1";
         }
         if !self.capabilities.is_empty() {
             code.extend([" _mcp_capabilities=", &quote(self.capabilities.join(" "))]);

@@ -33,9 +33,14 @@ _mcp_lane() {
     builtin set -m
     for (( ; ; )); do
         # Written out, so that no function of ours returns after the tool and fires its RETURN trap.
-        # Kept short, since each command here costs every call some page faults.
+        # Each command here costs every call some page faults, and a function costs several times that.
         (
-            _mcp_await_job
+            _mcp_set_up_worker
+            # The first message points the output at a new pipe. The second is the job.
+            builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" 5 &&
+                builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" "$REPLY" && builtin eval "$REPLY" &&
+                builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" 5 &&
+                builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" "$REPLY" || builtin exit 129
             # Sets variables (by _mcp_prepare if a hook comes first), and leaves the command in "$@".
             builtin eval "$REPLY"
             [[ -z $_mcp_hook_output ]] || _mcp_run_before_hook
@@ -45,8 +50,9 @@ _mcp_lane() {
                 _mcp_code=$?
                 [[ $- != *x* ]] || _mcp_end_trace
                 # With no trap listed first, this may let the helper reply before we have exited.
-                { builtin trap -p EXIT DEBUG; builtin printf '\0\0returned\0status=%s\0\0' "$_mcp_code"; } \
-                    >&"$_mcp_notices" || _mcp_drop_unwritten
+                [[ -z $_mcp_reports_return ]] ||
+                    { builtin trap -p EXIT DEBUG; builtin printf '\0\0returned\0status=%s\0\0' "$_mcp_code"; } \
+                        >&"$_mcp_notices" || _mcp_drop_unwritten
             } 2>&-
             builtin exit "$_mcp_code"
         ) >&2 &
@@ -76,7 +82,8 @@ _mcp_regain_errexit() {
 
 _mcp_set_up_lane() {
     _mcp_notices=${_mcp_fds[4]} _mcp_requests=${_mcp_fds[5]} _mcp_answers=${_mcp_fds[6]} _mcp_tickets=${_mcp_fds[7]}
-    _mcp_call_dir='' _mcp_wants_progress='' _mcp_capabilities='' _mcp_hook_output='' _mcp_is_guarding='' _mcp_is_old=''
+    _mcp_call_dir='' _mcp_wants_progress='' _mcp_capabilities='' _mcp_hook_output='' _mcp_is_guarding=''
+    _mcp_reports_return='' _mcp_is_old=''
     ((_mcp_bash >= 404)) || _mcp_is_old=1
     builtin unset _mcp_arguments TMOUT
     builtin export MCP_CALL_TMPDIR=
@@ -105,18 +112,17 @@ _mcp_forget_last_job() {
     builtin wait "$!"
 }
 
-_mcp_await_job() {
+# Being a function, this also takes the page faults of a first function before the tool's does.
+_mcp_set_up_worker() {
     builtin set +m
-    if [[ -n $_mcp_is_old ]]; then
-        # Here $! can be the worker itself.
-        _mcp_forget_last_job
-        # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
-        ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
-    fi
-    # The first message, which comes at once, points the output at a new pipe.
-    _mcp_receive "$_mcp_lifeline" && builtin eval "$REPLY" &&
-        builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" 5 &&
-        builtin read -rd '' -u "$_mcp_lifeline" "$_mcp_exactly" "$REPLY" || builtin exit 129
+    [[ -z $_mcp_is_old ]] || _mcp_set_up_old_worker
+}
+
+_mcp_set_up_old_worker() {
+    # Here $! can be the worker itself.
+    _mcp_forget_last_job
+    # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
+    ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
 }
 
 _mcp_run_before_hook() {

@@ -48,9 +48,23 @@ pub(super) fn describe(pid: Pid) -> Option<Process> {
 /// The pid that was given out last. Pids rise until they wrap around.
 pub fn newest_pid() -> Option<Pid> {
     static FILE: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/sys/kernel/ns_last_pid").ok());
-    let mut digits = [0; 16];
-    let length = FILE.as_ref()?.read_at(&mut digits, 0).ok()?;
-    str::from_utf8(&digits[..length]).ok()?.trim_end().parse().ok()
+    read_number(FILE.as_ref()?, 0)
+}
+
+/// Whether several processes are queueing for each of the machine's cores.
+pub fn are_cores_crowded() -> bool {
+    const QUEUE: i64 = 4;
+    static FILE: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/loadavg").ok());
+    // SAFETY: takes a number.
+    static CORES: LazyLock<i64> = LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as i64);
+    // The three averages come first, then how many can run now.
+    FILE.as_ref().and_then(|file| read_number(file, 3)).is_some_and(|runnable| i64::from(runnable) > QUEUE * *CORES)
+}
+
+fn read_number(file: &File, field: usize) -> Option<i32> {
+    let mut line = [0; 64];
+    let length = file.read_at(&mut line, 0).ok()?;
+    str::from_utf8(&line[..length]).ok()?.split([' ', '/', '\n']).nth(field)?.parse().ok()
 }
 
 /// Whether the process has a pipe for its stdin.

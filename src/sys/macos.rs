@@ -39,3 +39,7 @@ pub fn reads_pipe(_: Pid) -> bool {
 pub fn newest_pid() -> Option<Pid> {
     None
 }
+
+pub fn are_cores_crowded() -> bool {
+    false
+}
