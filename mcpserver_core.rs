@@ -99,6 +99,7 @@
 //! util              Plumbing that knows nothing of MCP or Bash.
 //!   confine         Resolves a path as the system would, and keeps it inside a folder.
 //!   decimal         A JSON number, exactly, whatever its size.
+//!   files           Writes the files that one process of a call leaves for another.
 //!   json            Reads and writes JSON through serde_json, without losing or changing anything.
 //!   json_file       A file that holds one JSON object, kept parsed and up to date.
 //!   lines           Splits a byte stream at a delimiter, and a client's into lines of bounded length.
@@ -8779,7 +8780,8 @@ mod exec {
                 let (Some(worker), Some(output)) = (lane.idle_worker(), lane.take_output()) else { return };
                 self.streams[0] = Some((output, Capture::new(self.spec.stdout)));
                 // An early reply costs CPU time, and saves waiting only if a core is free to carry it.
-                let mark = if sys::are_cores_crowded() { None } else { PidMark::now() };
+                // With FIFOs we do as on macOS, which has none.
+                let mark = if shell.uses_fifos || sys::are_cores_crowded() { None } else { PidMark::now() };
                 match self.prepare(worker, mark.is_some(), shell, script) {
                     Ok((message, call_dir)) => {
                         self.groups = Groups::new(session, [worker]).working_in([call_dir.clone()]);
@@ -9611,7 +9613,7 @@ mod exec {
 
         use crate::shell::Caller;
         use crate::sys::{self, Poll};
-        use crate::util::json;
+        use crate::util::{files, json};
         use serde_json::{Map, Value, json};
         use std::fs::{self, File};
         use std::io::{self, Write};
@@ -9691,9 +9693,8 @@ mod exec {
                     Reply::Refused => json!({"refused": true}),
                     Reply::Failed(cause) => json!({"failed": cause}),
                 };
-                // A new file, since ext4 sends a truncated one to the disk. Without it, the asker fails.
-                let _ = fs::remove_file(&self.file);
-                let _ = fs::write(&self.file, json::text(&reply));
+                // Without the file, the asker fails.
+                let _ = files::write_private(&self.file, json::text(&reply).as_bytes());
                 let _ = self.fifo.write(b"!");
             }
         }
@@ -10645,8 +10646,7 @@ mod shell {
                 code.extend(["\n", set, " -- ", &self.command_words()]);
                 let mut prepare = self.inputs.variables.clone();
                 if self.errexit && self.before_hook.is_some() {
-                    prepare +=
-                        "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\" \"${PIPESTATUS[@]}\"' ERR;builtin set -eE";
+                    prepare += "\n_mcp_trap_errors;builtin set -e";
                 }
                 if !flags.is_empty() {
                     prepare += &format!("\nbuiltin set -{flags}");
@@ -11054,8 +11054,7 @@ _mcp_lane() {
     _mcp_set_up_lane
     builtin trap - EXIT
     # For jobs with errexit, which are the most. Any other undoes this.
-    builtin trap '_mcp_on_error $? "$BASH_COMMAND" "${PIPESTATUS[@]}"' ERR
-    builtin set -E
+    _mcp_trap_errors
     builtin set -m
     for (( ; ; )); do
         # Written out, so that no function of ours returns after the tool and fires its RETURN trap.
@@ -11149,6 +11148,8 @@ _mcp_set_up_old_worker() {
     _mcp_forget_last_job
     # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
     ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
+    # In 4.2 and 4.3, the first trap that a subshell sets takes away an inherited ERR trap.
+    _mcp_trap_errors
 }
 
 _mcp_run_before_hook() {
@@ -11200,6 +11201,11 @@ _mcp_ask_in_call() {
         builtin read -r -n 1 -u "$_mcp_tickets" && [[ $REPLY == y ]] &&
         _mcp_print_request "$@" >&"$_mcp_requests" && _mcp_receive "$_mcp_answers" &&
         builtin eval "$REPLY" && builtin printf '\0\0release\0\0' >&"$_mcp_notices" || builtin true
+}
+
+_mcp_trap_errors() {
+    builtin trap '_mcp_on_error $? "$BASH_COMMAND" "${PIPESTATUS[@]}"' ERR
+    builtin set -E
 }
 
 # _mcp_on_error STATUS COMMAND PIPE_STATUS...
@@ -12006,9 +12012,10 @@ _mcp_on_error() {
         fn after_probes(targets: &[Target], assignments: String) -> String {
             let probe = |Target { name, .. }: &Target| {
                 let refusal = format!(
-                    "_mcp_then='builtin echo mcp_args: {name} is an integer or a reference >&2;builtin return 1'"
+                    "_mcp_then='builtin echo mcp_args: {name} is an integer, an associative array or a reference >&2;builtin return 1'"
                 );
-                format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
+                // Only an integer works out the value, and only an associative array does not work out the subscript.
+                format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}[1-1]-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
             };
             let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();
             probes.strip_prefix("el").map(|probes| format!("{probes}else {assignments}\nfi")).unwrap_or(assignments)
@@ -12180,13 +12187,12 @@ _mcp_on_error() {
     pub use script::{BEFORE_HOOK, COMPLETER, Declaration, DeclaredVariables, Mode, ROUTER, Script};
     pub use syntax::is_identifier;
 
-    use std::fs::File;
-    use std::io::{self, Write};
-    use std::os::unix::fs::OpenOptionsExt;
+    use crate::util::files;
+    use std::io;
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.3.0", "+2703989662");
+    pub const STAMP: &str = concat!("0.3.0", "+706300099");
 
     /// The server that `self-test` tries.
     pub const TEST_SERVER: &str = r##"# shellcheck shell=bash disable=SC1090
@@ -12248,9 +12254,7 @@ run_mcp_server
     /// Returns the file's path, quoted.
     fn write_file(folder: &Path, name: &str, content: &[u8]) -> io::Result<String> {
         let path = folder.join(name);
-        // ext4 would send a truncated file to the disk.
-        let _ = std::fs::remove_file(&path);
-        File::options().write(true).create_new(true).mode(0o600).open(&path)?.write_all(content)?;
+        files::write_private(&path, content)?;
         Ok(syntax::quote_path(&path))
     }
 }
@@ -14815,6 +14819,21 @@ mod util {
             fn partial_cmp(&self, other: &Decimal) -> Option<Ordering> {
                 Some(self.cmp(other))
             }
+        }
+    }
+
+    pub mod files {
+        //! Writes the files that one process of a call leaves for another.
+
+        use std::fs::{self, File};
+        use std::io::{self, Write};
+        use std::os::unix::fs::OpenOptionsExt;
+        use std::path::Path;
+
+        /// Always a new file, since ext4 sends a truncated one to the disk.
+        pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+            let _ = fs::remove_file(path);
+            File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(content)
         }
     }
 

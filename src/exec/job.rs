@@ -137,7 +137,8 @@ impl Job {
         let (Some(worker), Some(output)) = (lane.idle_worker(), lane.take_output()) else { return };
         self.streams[0] = Some((output, Capture::new(self.spec.stdout)));
         // An early reply costs CPU time, and saves waiting only if a core is free to carry it.
-        let mark = if sys::are_cores_crowded() { None } else { PidMark::now() };
+        // With FIFOs we do as on macOS, which has none.
+        let mark = if shell.uses_fifos || sys::are_cores_crowded() { None } else { PidMark::now() };
         match self.prepare(worker, mark.is_some(), shell, script) {
             Ok((message, call_dir)) => {
                 self.groups = Groups::new(session, [worker]).working_in([call_dir.clone()]);

@@ -4,7 +4,7 @@
 
 use crate::shell::Caller;
 use crate::sys::{self, Poll};
-use crate::util::json;
+use crate::util::{files, json};
 use serde_json::{Map, Value, json};
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -83,9 +83,8 @@ impl Asker {
             Reply::Refused => json!({"refused": true}),
             Reply::Failed(cause) => json!({"failed": cause}),
         };
-        // A new file, since ext4 sends a truncated one to the disk. Without it, the asker fails.
-        let _ = fs::remove_file(&self.file);
-        let _ = fs::write(&self.file, json::text(&reply));
+        // Without the file, the asker fails.
+        let _ = files::write_private(&self.file, json::text(&reply).as_bytes());
         let _ = self.fifo.write(b"!");
     }
 }

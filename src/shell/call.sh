@@ -26,6 +26,11 @@ _mcp_ask_in_call() {
         builtin eval "$REPLY" && builtin printf '\0\0release\0\0' >&"$_mcp_notices" || builtin true
 }
 
+_mcp_trap_errors() {
+    builtin trap '_mcp_on_error $? "$BASH_COMMAND" "${PIPESTATUS[@]}"' ERR
+    builtin set -E
+}
+
 # _mcp_on_error STATUS COMMAND PIPE_STATUS...
 # The ERR trap of a tool that runs with errexit. Tells where it ended, in the author's own code.
 _mcp_on_error() {

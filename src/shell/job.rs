@@ -97,7 +97,7 @@ impl Job<'_> {
         code.extend(["\n", set, " -- ", &self.command_words()]);
         let mut prepare = self.inputs.variables.clone();
         if self.errexit && self.before_hook.is_some() {
-            prepare += "\nbuiltin trap '_mcp_on_error $? \"$BASH_COMMAND\" \"${PIPESTATUS[@]}\"' ERR;builtin set -eE";
+            prepare += "\n_mcp_trap_errors;builtin set -e";
         }
         if !flags.is_empty() {
             prepare += &format!("\nbuiltin set -{flags}");

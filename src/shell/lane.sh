@@ -28,8 +28,7 @@ _mcp_lane() {
     _mcp_set_up_lane
     builtin trap - EXIT
     # For jobs with errexit, which are the most. Any other undoes this.
-    builtin trap '_mcp_on_error $? "$BASH_COMMAND" "${PIPESTATUS[@]}"' ERR
-    builtin set -E
+    _mcp_trap_errors
     builtin set -m
     for (( ; ; )); do
         # Written out, so that no function of ours returns after the tool and fires its RETURN trap.
@@ -123,6 +122,8 @@ _mcp_set_up_old_worker() {
     _mcp_forget_last_job
     # In a subshell, these versions would die of TERM without running the tool's EXIT trap.
     ((_mcp_bash < 400 || _mcp_bash > 402)) || builtin trap 'builtin exit 143' TERM
+    # In 4.2 and 4.3, the first trap that a subshell sets takes away an inherited ERR trap.
+    _mcp_trap_errors
 }
 
 _mcp_run_before_hook() {

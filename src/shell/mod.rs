@@ -22,9 +22,8 @@ pub use request::{Field, Request};
 pub use script::{BEFORE_HOOK, COMPLETER, Declaration, DeclaredVariables, Mode, ROUTER, Script};
 pub use syntax::is_identifier;
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use crate::util::files;
+use std::io;
 use std::path::Path;
 
 /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
@@ -49,8 +48,6 @@ fn shorten(code: String, most: usize, folder: &Path, name: &str) -> io::Result<S
 /// Returns the file's path, quoted.
 fn write_file(folder: &Path, name: &str, content: &[u8]) -> io::Result<String> {
     let path = folder.join(name);
-    // ext4 would send a truncated file to the disk.
-    let _ = std::fs::remove_file(&path);
-    File::options().write(true).create_new(true).mode(0o600).open(&path)?.write_all(content)?;
+    files::write_private(&path, content)?;
     Ok(syntax::quote_path(&path))
 }

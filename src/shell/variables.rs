@@ -100,9 +100,11 @@ pub fn assign(targets: &[Target], document: &Value, bash_version: u32) -> Result
 /// Tries out each variable that Bash did not list, and only then assigns.
 fn after_probes(targets: &[Target], assignments: String) -> String {
     let probe = |Target { name, .. }: &Target| {
-        let refusal =
-            format!("_mcp_then='builtin echo mcp_args: {name} is an integer or a reference >&2;builtin return 1'");
-        format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
+        let refusal = format!(
+            "_mcp_then='builtin echo mcp_args: {name} is an integer, an associative array or a reference >&2;builtin return 1'"
+        );
+        // Only an integer works out the value, and only an associative array does not work out the subscript.
+        format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}[1-1]-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
     };
     let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();
     probes.strip_prefix("el").map(|probes| format!("{probes}else {assignments}\nfi")).unwrap_or(assignments)

@@ -2,6 +2,7 @@
 
 pub mod confine;
 pub mod decimal;
+pub mod files;
 pub mod json;
 pub mod json_file;
 pub mod lines;

@@ -183,7 +183,7 @@ fn a_worker_that_loses_the_fifo_for_its_output_gives_no_empty_result() {
     let scratch = Scratch::with_names(&["t"]);
     let mut command = scratch.script(
         r#"tool_t() { echo whole; }
-        set -T; trap '[[ ${FUNCNAME[0]-}:$BASH_COMMAND != _mcp_lane:?exec* || -e 1 ]] || mv tmp/*/1 .' DEBUG
+        set -T; trap '[[ ${FUNCNAME[0]-} != _mcp_start_lane || -e 1 ]] || mv tmp/*/1 .' DEBUG
         run_mcp_server"#,
     );
     let mut server = Server::start(command.env("MCP_CORE_FIFOS", "1"));

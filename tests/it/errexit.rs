@@ -9,6 +9,7 @@ fn the_result_names_the_status_and_the_command_that_ended_the_tool() {
     let cases = [
         ("grep -q \"$name\" /dev/null", "[exit status 1, from `grep -q \"$name\" /dev/null` in tool_t"),
         ("echo a; helper", "a\n[exit status 2, from `sh -c 'exit 2'` in helper"),
+        ("trap 'echo bye' EXIT; helper", "bye\n[exit status 2, from `sh -c 'exit 2'` in helper"),
         ("false | cat", "[exit status 1, from a pipeline (statuses 1 0) with `cat` in tool_t"),
         ("x=$(false)", "[exit status 1, from `x=$(false)` in tool_t"),
         ("returns", "[exit status 4, from a function called in tool_t"),
