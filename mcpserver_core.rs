@@ -12192,7 +12192,7 @@ _mcp_on_error() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.3.0", "+706300099");
+    pub const STAMP: &str = concat!("0.3.1", "+706300099");
 
     /// The server that `self-test` tries.
     pub const TEST_SERVER: &str = r##"# shellcheck shell=bash disable=SC1090
@@ -16783,7 +16783,7 @@ fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     let texts: Vec<_> = words.iter().map(|word| word.to_str().unwrap_or_default()).collect();
     let status = match texts[..] {
-        ["--version"] => Ok(print(concat!("mcpserver_core ", "0.3.0", "\n"))),
+        ["--version"] => Ok(print(concat!("mcpserver_core ", "0.3.1", "\n"))),
         _ if !json::is_faithful() => {
             Err("rebuild this helper with the serde_json features preserve_order and arbitrary_precision".to_owned())
         }
