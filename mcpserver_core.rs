@@ -8780,7 +8780,7 @@ mod exec {
                 let (Some(worker), Some(output)) = (lane.idle_worker(), lane.take_output()) else { return };
                 self.streams[0] = Some((output, Capture::new(self.spec.stdout)));
                 // An early reply costs CPU time, and saves waiting only if a core is free to carry it.
-                // With FIFOs we do as on macOS, which has none.
+                // macOS has no early reply, and with FIFOs we test what it runs.
                 let mark = if shell.uses_fifos || sys::are_cores_crowded() { None } else { PidMark::now() };
                 match self.prepare(worker, mark.is_some(), shell, script) {
                     Ok((message, call_dir)) => {
@@ -9131,8 +9131,9 @@ mod exec {
                 let fifos = shell.fifo_directory()?;
                 let pipe =
                     |direction, name: &str| Pipe::new(direction, fifos.as_ref().map(|folder| folder.path.join(name)));
-                let (reports, jobs) = (pipe(Direction::FromShell, "reports")?, pipe(Direction::ToShell, "jobs")?);
-                let channel = Channel::open(number, pipe)?;
+                let (reports, mut jobs) = (pipe(Direction::FromShell, "reports")?, pipe(Direction::ToShell, "jobs")?);
+                let (channel, output) = (Channel::open(number, pipe)?, pipe(Direction::FromShell, "1")?);
+                jobs.ours.write_all(shell::point_output(&output.endpoint, script).as_bytes())?;
                 let pipes = LanePipes {
                     jobs: &jobs.endpoint,
                     reports: &reports.endpoint,
@@ -9142,7 +9143,7 @@ mod exec {
                     tickets: &channel.tickets.endpoint,
                 };
                 shell.order(Order::StartLane { number, pipes, script });
-                let mut lane = Lane {
+                Ok(Lane {
                     number,
                     has_worked: false,
                     state: State::Starting(Instant::now() + START_CHECK),
@@ -9154,12 +9155,10 @@ mod exec {
                     records: Records::default(),
                     jobs: Some(jobs),
                     channel,
-                    output: None,
-                    outputs_made: 0,
+                    output: Some(output),
+                    outputs_made: 1,
                     fifos,
-                };
-                lane.open_output(script)?;
-                Ok(lane)
+                })
             }
 
             /// The shell has told us its pid.
@@ -9889,9 +9888,8 @@ mod exec {
         use std::rc::Rc;
 
         /// A lane's eight descriptors, and a job's: both ends of two pipes, its directory, and an asker.
+        /// As it starts, a lane needs as many alone.
         const FILES_PER_LANE: usize = 14;
-        /// A lane that only runs cancel hooks.
-        const FILES_PER_SPARE: usize = 11;
         /// Our streams, and what we inherit or open for a moment.
         const OTHER_FILES: usize = 32;
 
@@ -9912,10 +9910,9 @@ mod exec {
                 let (files, max_drained) = (sys::max_open_files(), (sys::max_open_files() / 8).min(128));
                 let free = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed());
                 let has_cancel_hooks = script.functions().any(|name| name.ends_with("_cancel"));
-                let for_hooks =
-                    usize::from(has_cancel_hooks) * FILES_PER_SPARE + usize::from(script.defines(BEFORE_HOOK)) * 2;
-                let capacity = (free / (FILES_PER_LANE + for_hooks)).max(1);
                 let lanes_per_job = 1 + usize::from(has_cancel_hooks);
+                let capacity =
+                    (free / (FILES_PER_LANE * lanes_per_job + usize::from(script.defines(BEFORE_HOOK)) * 2)).max(1);
                 let lanes =
                     Lanes::new(shell, script, session, max_parallel * lanes_per_job + 1, capacity * lanes_per_job);
                 let (jobs, events, drained) = Default::default();
@@ -11048,6 +11045,7 @@ _mcp_start_lane() {
 }
 
 # Jobs come on the descriptor that was the lifeline, and reports go to stdout.
+# Each starts by ending any text that the author's DEBUG or RETURN trap has printed there.
 _mcp_lane() {
     ((_mcp_bash < 503 || $# > 0)) || _mcp_regain_errexit
     builtin local _mcp_code _mcp_woken='' _mcp_options _mcp_restore_options REPLY
@@ -11081,7 +11079,7 @@ _mcp_lane() {
             } 2>&-
             builtin exit "$_mcp_code"
         ) >&2 &
-        builtin printf 'ready\0worker=%s\0\0' "$!"
+        builtin printf '\0\0ready\0worker=%s\0\0' "$!"
         builtin wait "$!"
         _mcp_code=$?
         [[ -z $_mcp_woken ]] || while [[ -n $_mcp_woken ]]; do
@@ -11089,7 +11087,7 @@ _mcp_lane() {
             builtin wait "$!"
             _mcp_code=$?
         done
-        builtin printf 'exited\0status=%s\0\0' "$_mcp_code" || builtin exit 0
+        builtin printf '\0\0exited\0status=%s\0\0' "$_mcp_code" || builtin exit 0
         # A worker that was killed may have left half a job behind.
         [[ $_mcp_code -le 128 && $_mcp_mode == serve ]] || builtin exit 0
         # Disown before any loop, or Bash allocates its 512 KiB table of exit statuses.
@@ -11117,8 +11115,10 @@ _mcp_set_up_lane() {
     [[ ${MCP_LOG_FILE:-/} == /* ]] || MCP_LOG_FILE=$PWD/$MCP_LOG_FILE
     [[ ${MCP_EXTRA_LOG_FILE:-/} == /* ]] || MCP_EXTRA_LOG_FILE=$PWD/$MCP_EXTRA_LOG_FILE
     builtin set +m
-    # A handler, where ignoring them would be inherited by tools.
-    builtin trap _mcp_woken=1 INT TERM HUP PIPE
+    # Handlers, where ignoring them would be inherited by tools.
+    builtin trap _mcp_woken=1 INT TERM HUP
+    # This comes of our own writes, and to wait again could bring another.
+    builtin trap 'builtin true' PIPE
     # The author's trace must not go into results.
     [[ $_mcp_flags != *x* || $_mcp_bash -lt 401 ]] || BASH_XTRACEFD=${BASH_XTRACEFD:-$_mcp_stderr}
     if builtin declare -F mcp_before_tool_call >/dev/null; then
@@ -11137,7 +11137,7 @@ _mcp_forget_last_job() {
     builtin wait "$!"
 }
 
-# Being a function, this also takes the page faults of a first function before the tool's does.
+# A fork's first function call costs page faults, which this pays before the job arrives.
 _mcp_set_up_worker() {
     builtin set +m
     [[ -z $_mcp_is_old ]] || _mcp_set_up_old_worker
@@ -12014,7 +12014,7 @@ _mcp_on_error() {
                 let refusal = format!(
                     "_mcp_then='builtin echo mcp_args: {name} is an integer, an associative array or a reference >&2;builtin return 1'"
                 );
-                // Only an integer works out the value, and only an associative array does not work out the subscript.
+                // An integer takes the value as arithmetic, and an associative array takes the subscript as text.
                 format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}[1-1]-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
             };
             let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();
@@ -12192,7 +12192,7 @@ _mcp_on_error() {
     use std::path::Path;
 
     /// The version, and a checksum of this folder and the shim. The shim has the same, and each refuses any other.
-    pub const STAMP: &str = concat!("0.3.1", "+706300099");
+    pub const STAMP: &str = concat!("0.3.1", "+1527860424");
 
     /// The server that `self-test` tries.
     pub const TEST_SERVER: &str = r##"# shellcheck shell=bash disable=SC1090
@@ -16113,16 +16113,16 @@ mod sys {
             read_number(FILE.as_ref()?, 0)
         }
 
-        /// Whether several processes are queueing for each of the machine's cores.
+        /// Whether the machine has several runnable threads for each of its cores.
         pub fn are_cores_crowded() -> bool {
-            const QUEUE: i64 = 4;
+            const PER_CORE: i32 = 4;
             static FILE: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/loadavg").ok());
-            // SAFETY: takes a number.
-            static CORES: LazyLock<i64> = LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as i64);
-            // The three averages come first, then how many can run now.
-            FILE.as_ref()
-                .and_then(|file| read_number(file, 3))
-                .is_some_and(|runnable| i64::from(runnable) > QUEUE * *CORES)
+            // The threads are the whole machine's, while libc may count only the cores that we can use.
+            static CORES: LazyLock<i32> =
+                LazyLock::new(|| fs::read_to_string("/proc/stat").unwrap_or_default().matches("\ncpu").count() as i32);
+            // Three averages come first.
+            let runnable = FILE.as_ref().and_then(|file| read_number(file, 3)).unwrap_or(0);
+            runnable > PER_CORE && runnable > PER_CORE * *CORES
         }
 
         fn read_number(file: &File, field: usize) -> Option<i32> {

@@ -24,7 +24,7 @@ esac
 builtin set -euo pipefail
 
 # The version, and a checksum of both sides of the wire. The helper must have the same.
-_mcp_stamp=0.3.1+706300099
+_mcp_stamp=0.3.1+1527860424
 _mcp_bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # A newer Bash can read a known length in one go.
 _mcp_exactly=-N

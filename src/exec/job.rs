@@ -137,7 +137,7 @@ impl Job {
         let (Some(worker), Some(output)) = (lane.idle_worker(), lane.take_output()) else { return };
         self.streams[0] = Some((output, Capture::new(self.spec.stdout)));
         // An early reply costs CPU time, and saves waiting only if a core is free to carry it.
-        // With FIFOs we do as on macOS, which has none.
+        // macOS has no early reply, and with FIFOs we test what it runs.
         let mark = if shell.uses_fifos || sys::are_cores_crowded() { None } else { PidMark::now() };
         match self.prepare(worker, mark.is_some(), shell, script) {
             Ok((message, call_dir)) => {

@@ -80,8 +80,9 @@ impl Lane {
     pub fn start(number: u64, shell: &mut ServerShell, script: &Script, session: Session) -> io::Result<Lane> {
         let fifos = shell.fifo_directory()?;
         let pipe = |direction, name: &str| Pipe::new(direction, fifos.as_ref().map(|folder| folder.path.join(name)));
-        let (reports, jobs) = (pipe(Direction::FromShell, "reports")?, pipe(Direction::ToShell, "jobs")?);
-        let channel = Channel::open(number, pipe)?;
+        let (reports, mut jobs) = (pipe(Direction::FromShell, "reports")?, pipe(Direction::ToShell, "jobs")?);
+        let (channel, output) = (Channel::open(number, pipe)?, pipe(Direction::FromShell, "1")?);
+        jobs.ours.write_all(shell::point_output(&output.endpoint, script).as_bytes())?;
         let pipes = LanePipes {
             jobs: &jobs.endpoint,
             reports: &reports.endpoint,
@@ -91,7 +92,7 @@ impl Lane {
             tickets: &channel.tickets.endpoint,
         };
         shell.order(Order::StartLane { number, pipes, script });
-        let mut lane = Lane {
+        Ok(Lane {
             number,
             has_worked: false,
             state: State::Starting(Instant::now() + START_CHECK),
@@ -103,12 +104,10 @@ impl Lane {
             records: Records::default(),
             jobs: Some(jobs),
             channel,
-            output: None,
-            outputs_made: 0,
+            output: Some(output),
+            outputs_made: 1,
             fifos,
-        };
-        lane.open_output(script)?;
-        Ok(lane)
+        })
     }
 
     /// The shell has told us its pid.

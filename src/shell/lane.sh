@@ -22,6 +22,7 @@ _mcp_start_lane() {
 }
 
 # Jobs come on the descriptor that was the lifeline, and reports go to stdout.
+# Each starts by ending any text that the author's DEBUG or RETURN trap has printed there.
 _mcp_lane() {
     ((_mcp_bash < 503 || $# > 0)) || _mcp_regain_errexit
     builtin local _mcp_code _mcp_woken='' _mcp_options _mcp_restore_options REPLY
@@ -55,7 +56,7 @@ _mcp_lane() {
             } 2>&-
             builtin exit "$_mcp_code"
         ) >&2 &
-        builtin printf 'ready\0worker=%s\0\0' "$!"
+        builtin printf '\0\0ready\0worker=%s\0\0' "$!"
         builtin wait "$!"
         _mcp_code=$?
         [[ -z $_mcp_woken ]] || while [[ -n $_mcp_woken ]]; do
@@ -63,7 +64,7 @@ _mcp_lane() {
             builtin wait "$!"
             _mcp_code=$?
         done
-        builtin printf 'exited\0status=%s\0\0' "$_mcp_code" || builtin exit 0
+        builtin printf '\0\0exited\0status=%s\0\0' "$_mcp_code" || builtin exit 0
         # A worker that was killed may have left half a job behind.
         [[ $_mcp_code -le 128 && $_mcp_mode == serve ]] || builtin exit 0
         # Disown before any loop, or Bash allocates its 512 KiB table of exit statuses.
@@ -91,8 +92,10 @@ _mcp_set_up_lane() {
     [[ ${MCP_LOG_FILE:-/} == /* ]] || MCP_LOG_FILE=$PWD/$MCP_LOG_FILE
     [[ ${MCP_EXTRA_LOG_FILE:-/} == /* ]] || MCP_EXTRA_LOG_FILE=$PWD/$MCP_EXTRA_LOG_FILE
     builtin set +m
-    # A handler, where ignoring them would be inherited by tools.
-    builtin trap _mcp_woken=1 INT TERM HUP PIPE
+    # Handlers, where ignoring them would be inherited by tools.
+    builtin trap _mcp_woken=1 INT TERM HUP
+    # This comes of our own writes, and to wait again could bring another.
+    builtin trap 'builtin true' PIPE
     # The author's trace must not go into results.
     [[ $_mcp_flags != *x* || $_mcp_bash -lt 401 ]] || BASH_XTRACEFD=${BASH_XTRACEFD:-$_mcp_stderr}
     if builtin declare -F mcp_before_tool_call >/dev/null; then
@@ -111,7 +114,7 @@ _mcp_forget_last_job() {
     builtin wait "$!"
 }
 
-# Being a function, this also takes the page faults of a first function before the tool's does.
+# A fork's first function call costs page faults, which this pays before the job arrives.
 _mcp_set_up_worker() {
     builtin set +m
     [[ -z $_mcp_is_old ]] || _mcp_set_up_old_worker

@@ -103,7 +103,7 @@ fn after_probes(targets: &[Target], assignments: String) -> String {
         let refusal = format!(
             "_mcp_then='builtin echo mcp_args: {name} is an integer, an associative array or a reference >&2;builtin return 1'"
         );
-        // Only an integer works out the value, and only an associative array does not work out the subscript.
+        // An integer takes the value as arithmetic, and an associative array takes the subscript as text.
         format!("elif ! {{ {name}=1+1&&[[ ! -R {name} && ${{{name}[1-1]-}} == 1+1 ]];}} 2>&-;then {refusal}\n")
     };
     let probes: String = targets.iter().filter(|target| target.flags.is_none()).map(probe).collect();

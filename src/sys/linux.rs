@@ -51,14 +51,16 @@ pub fn newest_pid() -> Option<Pid> {
     read_number(FILE.as_ref()?, 0)
 }
 
-/// Whether several processes are queueing for each of the machine's cores.
+/// Whether the machine has several runnable threads for each of its cores.
 pub fn are_cores_crowded() -> bool {
-    const QUEUE: i64 = 4;
+    const PER_CORE: i32 = 4;
     static FILE: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/loadavg").ok());
-    // SAFETY: takes a number.
-    static CORES: LazyLock<i64> = LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as i64);
-    // The three averages come first, then how many can run now.
-    FILE.as_ref().and_then(|file| read_number(file, 3)).is_some_and(|runnable| i64::from(runnable) > QUEUE * *CORES)
+    // The threads are the whole machine's, while libc may count only the cores that we can use.
+    static CORES: LazyLock<i32> =
+        LazyLock::new(|| fs::read_to_string("/proc/stat").unwrap_or_default().matches("\ncpu").count() as i32);
+    // Three averages come first.
+    let runnable = FILE.as_ref().and_then(|file| read_number(file, 3)).unwrap_or(0);
+    runnable > PER_CORE && runnable > PER_CORE * *CORES
 }
 
 fn read_number(file: &File, field: usize) -> Option<i32> {

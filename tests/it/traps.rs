@@ -116,3 +116,16 @@ fn a_tool_has_the_scripts_options_whatever_the_hook_does() {
         assert_eq!(server.text("t", json!({})), "aliased", "{hook}");
     }
 }
+
+#[test]
+fn a_return_trap_that_prints_in_every_function_hangs_no_call() {
+    for hook in HOOKS {
+        let scratch = Scratch::new();
+        let ran = scratch.run_script(&format!(
+            "{hook}\nmcp_tool t T; tool_t() {{ echo >ran; return 3; }}
+            set -T; trap 'echo returned' RETURN; run_mcp_cli call t"
+        ));
+        assert!(scratch.has("ran") && ran.stderr.contains("[exit status 3]"), "{ran:?}");
+        scratch.assert_nothing_left();
+    }
+}
