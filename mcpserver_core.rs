@@ -9358,6 +9358,8 @@ mod exec {
         const IDLE_LIMIT: Duration = Duration::from_secs(10);
 
         pub struct Lanes {
+            /// Dropped before `shell`, so that their directories go before that may exit.
+            lanes: Vec<Lane>,
             pub shell: ServerShell,
             pub script: Rc<Script>,
             pub session: Session,
@@ -9367,7 +9369,6 @@ mod exec {
             pub failures: usize,
             /// How many are kept once they are idle.
             kept: usize,
-            lanes: Vec<Lane>,
             started: u64,
             /// The last lane whose pid the shell has told us. To leave sooner would give it SIGPIPE.
             heard: u64,
@@ -9888,8 +9889,9 @@ mod exec {
         use std::rc::Rc;
 
         /// A lane's eight descriptors, and a job's: both ends of two pipes, its directory, and an asker.
-        /// As it starts, a lane needs as many alone.
         const FILES_PER_LANE: usize = 14;
+        /// A lane that only runs cancel hooks.
+        const FILES_PER_SPARE: usize = 11;
         /// Our streams, and what we inherit or open for a moment.
         const OTHER_FILES: usize = 32;
 
@@ -9910,9 +9912,10 @@ mod exec {
                 let (files, max_drained) = (sys::max_open_files(), (sys::max_open_files() / 8).min(128));
                 let free = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed());
                 let has_cancel_hooks = script.functions().any(|name| name.ends_with("_cancel"));
+                let for_hooks =
+                    usize::from(has_cancel_hooks) * FILES_PER_SPARE + usize::from(script.defines(BEFORE_HOOK)) * 2;
+                let capacity = (free / (FILES_PER_LANE + for_hooks)).max(1);
                 let lanes_per_job = 1 + usize::from(has_cancel_hooks);
-                let capacity =
-                    (free / (FILES_PER_LANE * lanes_per_job + usize::from(script.defines(BEFORE_HOOK)) * 2)).max(1);
                 let lanes =
                     Lanes::new(shell, script, session, max_parallel * lanes_per_job + 1, capacity * lanes_per_job);
                 let (jobs, events, drained) = Default::default();
@@ -10189,8 +10192,11 @@ mod exec {
             pub prefix: PathBuf,
             /// Otherwise the shell opens our pipes directly.
             pub uses_fifos: bool,
-            /// For `mcp_state_dir`. It goes before the lifeline, whose end lets the shell exit.
+            /// For `mcp_state_dir`.
             _state_dir: CallDir,
+            /// Holds a copy of this program, where a descriptor cannot stand for it.
+            spare_helper: Option<CallDir>,
+            /// Its end lets the shell exit, so it is dropped after every directory.
             lifeline: Option<File>,
             /// Bash leaves a signal that comes just as it begins to `read` untrapped until the read
             /// returns. So an empty order follows each order. That starts a `read` too, so more follow,
@@ -10198,8 +10204,6 @@ mod exec {
             nudge: Option<(Instant, Duration)>,
             control: Pipe,
             records: Records,
-            /// Holds a copy of this program, where a descriptor cannot stand for it.
-            spare_helper: Option<CallDir>,
         }
 
         impl ServerShell {

@@ -17,6 +17,8 @@ const MAX_FAILURES: usize = 8;
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Lanes {
+    /// Dropped before `shell`, so that their directories go before that may exit.
+    lanes: Vec<Lane>,
     pub shell: ServerShell,
     pub script: Rc<Script>,
     pub session: Session,
@@ -26,7 +28,6 @@ pub struct Lanes {
     pub failures: usize,
     /// How many are kept once they are idle.
     kept: usize,
-    lanes: Vec<Lane>,
     started: u64,
     /// The last lane whose pid the shell has told us. To leave sooner would give it SIGPIPE.
     heard: u64,

@@ -13,8 +13,9 @@ use std::fs::File;
 use std::rc::Rc;
 
 /// A lane's eight descriptors, and a job's: both ends of two pipes, its directory, and an asker.
-/// As it starts, a lane needs as many alone.
 const FILES_PER_LANE: usize = 14;
+/// A lane that only runs cancel hooks.
+const FILES_PER_SPARE: usize = 11;
 /// Our streams, and what we inherit or open for a moment.
 const OTHER_FILES: usize = 32;
 
@@ -35,8 +36,9 @@ impl Runner {
         let (files, max_drained) = (sys::max_open_files(), (sys::max_open_files() / 8).min(128));
         let free = files.saturating_sub(OTHER_FILES + max_drained + call_dir::max_unclosed());
         let has_cancel_hooks = script.functions().any(|name| name.ends_with("_cancel"));
+        let for_hooks = usize::from(has_cancel_hooks) * FILES_PER_SPARE + usize::from(script.defines(BEFORE_HOOK)) * 2;
+        let capacity = (free / (FILES_PER_LANE + for_hooks)).max(1);
         let lanes_per_job = 1 + usize::from(has_cancel_hooks);
-        let capacity = (free / (FILES_PER_LANE * lanes_per_job + usize::from(script.defines(BEFORE_HOOK)) * 2)).max(1);
         let lanes = Lanes::new(shell, script, session, max_parallel * lanes_per_job + 1, capacity * lanes_per_job);
         let (jobs, events, drained) = Default::default();
         Runner { lanes, capacity, jobs, last_id: 0, events, drained, max_drained, has_work: false }

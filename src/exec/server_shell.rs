@@ -20,8 +20,11 @@ pub struct ServerShell {
     pub prefix: PathBuf,
     /// Otherwise the shell opens our pipes directly.
     pub uses_fifos: bool,
-    /// For `mcp_state_dir`. It goes before the lifeline, whose end lets the shell exit.
+    /// For `mcp_state_dir`.
     _state_dir: CallDir,
+    /// Holds a copy of this program, where a descriptor cannot stand for it.
+    spare_helper: Option<CallDir>,
+    /// Its end lets the shell exit, so it is dropped after every directory.
     lifeline: Option<File>,
     /// Bash leaves a signal that comes just as it begins to `read` untrapped until the read
     /// returns. So an empty order follows each order. That starts a `read` too, so more follow,
@@ -29,8 +32,6 @@ pub struct ServerShell {
     nudge: Option<(Instant, Duration)>,
     control: Pipe,
     records: Records,
-    /// Holds a copy of this program, where a descriptor cannot stand for it.
-    spare_helper: Option<CallDir>,
 }
 
 impl ServerShell {
